@@ -1,0 +1,293 @@
+/* The LD_AUDIT module: brings the client in beside each CUDA driver, and routes the driver to it.
+ *
+ * This code runs in a namespace of its own, with its own libc, so it only prepares; everything on
+ * the call path is the client's. It defines no la_pltenter, which would slow the whole process.
+ */
+#include "loaded_elf.h"
+#include "pool.h"
+#include "redirect.h"
+#include "route.h"
+#include "util.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+enum { MAX_NAMESPACES = 16, MAX_DYNAMIC_TAGS = 128 };
+
+struct driver {
+    struct link_map *map; /* NULL while this place is free */
+    Lmid_t namespace;
+    struct route_table table;
+    bool binds_by_symbol;
+    Elf64_Dyn *own_dynamic;
+    Elf64_Dyn dynamic_with_client[MAX_DYNAMIC_TAGS];
+};
+
+static struct driver drivers[POOL_DRIVERS];
+static struct {
+    const struct link_map *map;
+    void *entry;
+} clients[MAX_NAMESPACES];
+
+static char client_path[PATH_MAX];
+static char chosen_driver[PATH_MAX];
+static char start_directory[PATH_MAX];
+static bool symbols_only;
+
+static void find_client(void)
+{
+    Dl_info self;
+    char own_path[PATH_MAX];
+    if (dladdr((void *)find_client, &self) && realpath(self.dli_fname, own_path)) {
+        int folder_length = (int)(base_name(own_path) - own_path);
+        snprintf(client_path, sizeof(client_path), "%.*s%s", folder_length, own_path,
+                 CUPATCH_CLIENT_NAME);
+    }
+}
+
+/* A dependency that cannot be loaded would stop the program. */
+static bool client_is_usable(void)
+{
+    SCOPED_FD int fd = open(client_path, O_RDONLY | O_CLOEXEC);
+    Elf64_Ehdr header;
+    struct stat status;
+    return fd >= 0 && read(fd, &header, sizeof(header)) == sizeof(header) &&
+           memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && fstat(fd, &status) == 0 &&
+           header.e_shoff < (uint64_t)status.st_size;
+}
+
+static bool has_driver_name(const char *path)
+{
+    const char *name = base_name(path);
+    return same_text(name, "libcuda.so") || starts_with(name, "libcuda.so.");
+}
+
+static bool is_driver(const struct link_map *map, const struct loaded_elf *elf)
+{
+    uint64_t soname = loaded_elf_tag(elf, DT_SONAME);
+    bool named = has_driver_name(map->l_name) || same_text(map->l_name, chosen_driver) ||
+                 (soname && has_driver_name(elf->strings + soname));
+    return named && loaded_elf_find(elf, "cuInit");
+}
+
+/* True for a bundle, and for a driver that another copy of this auditor has seen first. */
+static bool is_already_routed(const struct loaded_elf *elf)
+{
+    for (const Elf64_Dyn *entry = elf->dynamic; entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag != DT_NEEDED) {
+            continue;
+        }
+        const char *needed = (const char *)((uintptr_t)elf->strings + entry->d_un.d_val);
+        if (same_text(base_name(needed), CUPATCH_CLIENT_NAME)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The loader has yet to read this driver's dependencies, so it will load the client as one of
+ * them, into the program's namespace. dlopen from here would crash. */
+static bool add_client_dependency(struct driver *driver, const struct loaded_elf *elf)
+{
+    size_t count = 0;
+    for (; elf->dynamic[count].d_tag != DT_NULL; count++) {
+        if (count + 2 == MAX_DYNAMIC_TAGS) {
+            return false;
+        }
+        driver->dynamic_with_client[count] = elf->dynamic[count];
+    }
+    uintptr_t distance = (uintptr_t)client_path - (uintptr_t)elf->strings;
+    driver->dynamic_with_client[count] = (Elf64_Dyn){DT_NEEDED, {distance}};
+    driver->dynamic_with_client[count + 1] = (Elf64_Dyn){DT_NULL, {0}};
+    driver->own_dynamic = driver->map->l_ld;
+    driver->map->l_ld = driver->dynamic_with_client;
+    return true;
+}
+
+static void connect_to_client(const struct driver *driver)
+{
+    void *entry = clients[driver->namespace].entry;
+    for (size_t i = 0; entry && i < driver->table.count; i++) {
+        driver->table.routes[i].dispatch = entry;
+    }
+}
+
+static struct driver *take_place(struct link_map *map, Lmid_t namespace)
+{
+    struct driver *place = NULL;
+    for (size_t i = POOL_DRIVERS; i-- > 0;) {
+        if (!drivers[i].map) {
+            place = &drivers[i];
+        } else if (drivers[i].namespace == namespace) {
+            warn("%s and %s are both loaded. A call that one passes to the other is seen twice.",
+                 drivers[i].map->l_name, map->l_name);
+        }
+    }
+    if (place) {
+        *place = (struct driver){.map = map, .namespace = namespace};
+        place->table.flags = symbols_only ? ROUTE_TABLE_SYMBOLS_ONLY : 0;
+        place->table.start_directory = start_directory;
+    }
+    return place;
+}
+
+/* Returns the flags for la_objopen. */
+static unsigned int route_driver(struct link_map *map, Lmid_t namespace,
+                                 const struct loaded_elf *elf)
+{
+    if (!client_is_usable()) {
+        warn("%s is not intercepted: %s is missing or damaged. Install cupatch again.", map->l_name,
+             client_path);
+        return 0;
+    }
+    struct driver *driver = take_place(map, namespace);
+    if (!driver || !redirect_list_exports(elf, &driver->table, (size_t)(driver - drivers)) ||
+        !add_client_dependency(driver, elf)) {
+        warn("%s is not intercepted: the auditor takes %d drivers of %d functions each. Use a "
+             "bundle (`cupatch patch`).",
+             map->l_name, POOL_DRIVERS, POOL_ROUTES_PER_DRIVER);
+        if (driver) {
+            driver->map = NULL;
+        }
+        return 0;
+    }
+    connect_to_client(driver);
+
+    if (symbols_only) {
+        driver->binds_by_symbol = true;
+    } else if (!redirect_in_memory(elf, map->l_name, &driver->table)) {
+        warn("%s is only partly intercepted: its tables cannot be changed in memory (%s). Use a "
+             "bundle (`cupatch patch`).",
+             map->l_name, strerror(errno));
+        driver->binds_by_symbol = true;
+    }
+    return driver->binds_by_symbol ? LA_FLG_BINDTO : 0;
+}
+
+static void note_client(const struct link_map *map, Lmid_t namespace, const struct loaded_elf *elf)
+{
+    if (clients[namespace].map) {
+        return;
+    }
+    clients[namespace].map = map;
+    clients[namespace].entry = loaded_elf_find(elf, CUPATCH_CLIENT_ENTRY);
+    for (size_t i = 0; i < POOL_DRIVERS; i++) {
+        if (drivers[i].map && drivers[i].namespace == namespace) {
+            connect_to_client(&drivers[i]);
+        }
+    }
+}
+
+EXPORT unsigned int la_version(unsigned int version)
+{
+    find_client();
+    if (!getcwd(start_directory, sizeof(start_directory))) {
+        start_directory[0] = '\0';
+    }
+    const char *driver = setting("CUPATCH_DRIVER");
+    if (driver && !realpath(driver, chosen_driver)) {
+        /* Loading then fails, which is better than running on a driver that was not asked for. */
+        snprintf(chosen_driver, sizeof(chosen_driver), "%s%s", driver[0] == '/' ? "" : "./",
+                 driver);
+    }
+    symbols_only = setting("CUPATCH_SYMBOLS_ONLY") != NULL;
+    return version < LAV_CURRENT ? version : LAV_CURRENT;
+}
+
+/* Acting on the name as it was asked for wins over RPATH, and covers absolute paths. */
+EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned int flag)
+{
+    (void)cookie;
+    if (flag != LA_SER_ORIG) {
+        return (char *)name;
+    }
+    if (chosen_driver[0] && has_driver_name(name)) {
+        if (access(chosen_driver, R_OK) != 0) {
+            warn("%s: %s. Set CUPATCH_DRIVER to a libcuda.so.1, or unset it.", chosen_driver,
+                 strerror(errno));
+        }
+        return chosen_driver;
+    }
+    /* A bundle's own client may be older, and ignore options that this release takes. */
+    if (same_text(name, CUPATCH_CLIENT_NAME) && client_is_usable()) {
+        return client_path;
+    }
+    return (char *)name;
+}
+
+EXPORT unsigned int la_objopen(struct link_map *map, Lmid_t namespace, uintptr_t *cookie)
+{
+    (void)cookie;
+    struct loaded_elf elf;
+    if (namespace >= MAX_NAMESPACES || !loaded_elf_init(&elf, map->l_addr, map->l_ld)) {
+        return 0;
+    }
+    if (same_text(base_name(map->l_name), CUPATCH_CLIENT_NAME)) {
+        note_client(map, namespace, &elf);
+    } else if (is_driver(map, &elf)) {
+        /* glibc does not call la_objsearch for an absolute path that is given to dlmopen. */
+        if (chosen_driver[0] && !same_text(map->l_name, chosen_driver)) {
+            warn("%s was loaded in a way that CUPATCH_DRIVER cannot change.", map->l_name);
+        }
+        return is_already_routed(&elf) ? 0 : route_driver(map, namespace, &elf);
+    }
+    return LA_FLG_BINDFROM;
+}
+
+static void restore_dynamic(struct driver *driver)
+{
+    if (driver->map && driver->own_dynamic) {
+        driver->map->l_ld = driver->own_dynamic;
+        driver->own_dynamic = NULL;
+    }
+}
+
+/* Debuggers find a library by the address of its own dynamic section. */
+EXPORT void la_activity(uintptr_t *cookie, unsigned int flag)
+{
+    (void)cookie;
+    for (size_t i = POOL_DRIVERS; flag == LA_ACT_CONSISTENT && i-- > 0;) {
+        restore_dynamic(&drivers[i]);
+    }
+}
+
+/* This is also called at exit, when calls may still come: the routes must stay as they are. */
+EXPORT unsigned int la_objclose(uintptr_t *cookie)
+{
+    for (size_t i = 0; i < POOL_DRIVERS; i++) {
+        if ((uintptr_t)drivers[i].map == *cookie) {
+            restore_dynamic(&drivers[i]);
+            drivers[i].map = NULL;
+        }
+    }
+    for (size_t i = 0; i < MAX_NAMESPACES; i++) {
+        if ((uintptr_t)clients[i].map == *cookie) {
+            clients[i].map = NULL;
+            clients[i].entry = NULL;
+        }
+    }
+    return 0;
+}
+
+/* Where the symbol table was redirected, the loader has the stub's address already. */
+EXPORT uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned int index, uintptr_t *from, uintptr_t *to,
+                              unsigned int *flags, const char *name)
+{
+    (void)index, (void)from, (void)flags;
+    for (const struct driver *driver = drivers; driver < drivers + POOL_DRIVERS; driver++) {
+        if (!driver->binds_by_symbol || (uintptr_t)driver->map != *to) {
+            continue;
+        }
+        for (size_t i = 0; i < driver->table.count; i++) {
+            if (same_text(driver->table.routes[i].name, name)) {
+                return (uintptr_t)driver->table.routes[i].stub;
+            }
+        }
+    }
+    return symbol->st_value;
+}

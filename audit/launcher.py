@@ -1,0 +1,83 @@
+"""Prepares the environment in which a program runs intercepted."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+from cupatch.errors import LaunchError
+from cupatch.installed import AUDITOR, installed_file
+
+# glibc passes over a longer LD_AUDIT entry, and says nothing.
+_MAX_AUDITOR_PATH_BYTES = 254
+# With any auditor, start-up libraries must fit their static TLS into the loader's reserve.
+# jemalloc needs 3 KiB. Every thread's stack pays for the reserve, so it stays small.
+_STATIC_TLS_TUNABLE = "glibc.rtld.optional_static_tls"
+_STATIC_TLS_BYTES = 16384
+_PLACEHOLDER = re.compile(r"%(?:[ph%]|q\{[^}]+\})")
+
+
+def auditor_path() -> str:
+    """The value for LD_AUDIT."""
+    path = installed_file(AUDITOR)
+    if ":" in path or len(os.fsencode(path)) > _MAX_AUDITOR_PATH_BYTES:
+        raise LaunchError(
+            path,
+            f"LD_AUDIT cannot name a path with a colon, or of over {_MAX_AUDITOR_PATH_BYTES} bytes",
+            "Install cupatch in another folder.",
+        )
+    return path
+
+
+def audit_variables(
+    inherited: Mapping[str, str], *, driver: str | None = None, counts: str | None = None
+) -> dict[str, str]:
+    """The variables to set on top of `inherited`. Options left out are taken from it."""
+    variables = {
+        "LD_AUDIT": _audit_list(inherited.get("LD_AUDIT", "")),
+        "GLIBC_TUNABLES": _tunables(inherited.get("GLIBC_TUNABLES", "")),
+        "CUPATCH_RUN": inherited.get("CUPATCH_RUN") or os.urandom(8).hex(),
+    }
+    if driver := driver or inherited.get("CUPATCH_DRIVER"):
+        from cupatch.analysis.driver import check_driver
+
+        check_driver(driver)
+        variables["CUPATCH_DRIVER"] = os.path.abspath(driver)
+    if counts := counts or inherited.get("CUPATCH_COUNTS"):
+        variables["CUPATCH_COUNTS"] = output_pattern(counts)
+    return variables
+
+
+def _audit_list(inherited: str) -> str:
+    """Ours goes first, so that other auditors see the driver as the program will."""
+    ours = auditor_path()
+    name = os.path.basename(ours)
+    others = [path for path in inherited.split(":") if path and os.path.basename(path) != name]
+    return ":".join([ours, *others])
+
+
+def _tunables(inherited: str) -> str:
+    if f"{_STATIC_TLS_TUNABLE}=" in inherited:
+        return inherited
+    return ":".join(filter(None, [inherited, f"{_STATIC_TLS_TUNABLE}={_STATIC_TLS_BYTES}"]))
+
+
+def output_pattern(pattern: str) -> str:
+    """Check an output's name now, and anchor it, since the program may change directory."""
+    if "%" in _PLACEHOLDER.sub("", pattern):
+        cause = "it has a % that is not part of %p, %h or %q{VAR}"
+        raise LaunchError(pattern, cause, "Write %% for a per cent sign.")
+    anchored = os.path.join(os.getcwd().replace("%", "%%"), pattern)
+    folder, name = os.path.split(anchored)
+    if "%" in folder.replace("%%", ""):
+        return anchored
+    folder = folder.replace("%%", "%")
+    path = os.path.join(folder, name.replace("%%", "%"))
+    if not os.path.isdir(folder):
+        raise LaunchError(pattern, "its folder does not exist", "Create the folder first.")
+    if os.path.isdir(path):
+        raise LaunchError(pattern, "it is a folder", "Name a file.")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise LaunchError(pattern, "it cannot be written", "Name a file that you may write.")
+    return anchored

@@ -1,0 +1,1 @@
+"""Each benchmark runs beside its baseline, and reports differences and ratios."""

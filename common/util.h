@@ -1,0 +1,74 @@
+/* Small helpers that all of the C code shares. */
+#ifndef CUPATCH_UTIL_H
+#define CUPATCH_UTIL_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline void close_on_leaving(const int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+    }
+}
+
+static inline void unlock_on_leaving(pthread_mutex_t *const *mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+#define SCOPED_FD __attribute__((cleanup(close_on_leaving)))
+#define JOIN_TOKENS(a, b) a##b
+#define UNIQUE_NAME(prefix, line) JOIN_TOKENS(prefix, line)
+#define SCOPED_LOCK(mutex)                                                                         \
+    pthread_mutex_t *const UNIQUE_NAME(held_, __LINE__)                                            \
+        __attribute__((cleanup(unlock_on_leaving), unused)) = (pthread_mutex_lock(mutex), (mutex))
+
+static inline bool same_text(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline const char *base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* A variable's value; an empty one counts as unset. */
+static inline const char *setting(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static inline uintptr_t page_floor(uintptr_t address)
+{
+    return address & ~((uintptr_t)getpagesize() - 1);
+}
+
+static inline uintptr_t page_ceiling(uintptr_t address)
+{
+    return page_floor(address + (uintptr_t)getpagesize() - 1);
+}
+
+/* Writes all of it, or returns false with errno set. */
+bool write_fully(int fd, const void *data, size_t size);
+
+/* One line on stderr, beginning "cupatch: ". Keeps errno, and does not use stdio's streams. */
+void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

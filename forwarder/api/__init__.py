@@ -1,0 +1,1 @@
+"""One description of the driver API: the headers, and an overlay for what C cannot say."""

@@ -1,0 +1,1 @@
+"""Writes C from the API description, into the build folder."""

@@ -1,0 +1,108 @@
+"""Writes a bundle."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import cupatch
+from cupatch.analysis.driver import analyze
+from cupatch.analysis.locate import SONAME
+from cupatch.analysis.model import Driver
+from cupatch.errors import OutputError, os_cause
+from cupatch.installed import CLIENT, CLIENT_NAME, installed_file
+from cupatch.patcher.isolated import write_patched_copy
+from cupatch.patcher.routes import Kind, Route, plan_routes
+from cupatch.patcher.staging import staged_folder
+from cupatch.patcher.verify import verify_copy
+
+FORMAT = "cupatch-bundle"
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+# Without it, a program that opens the unversioned name would get the system's driver.
+_LINK_NAME = "libcuda.so"
+_FILE_NAMES = {SONAME, _LINK_NAME, CLIENT_NAME, MANIFEST_NAME}
+_MAX_MANIFEST_BYTES = 16 << 20
+
+
+def patch(driver: Driver | str | os.PathLike[str] | None, output: str | os.PathLike[str]) -> Path:
+    """Write the bundle for a driver into the folder `output`, and return that folder.
+
+    `driver` is a model, a path, or None for the one that the loader would pick. `output` must be
+    missing, empty or an earlier bundle. On a `CupatchError`, it is left as it was.
+    """
+    if not isinstance(driver, Driver):
+        driver = analyze(driver)
+    try:
+        destination = Path(os.path.realpath(output))
+        _check_replaceable(output, destination)
+        with staged_folder(destination) as folder:
+            _fill(folder, driver)
+            _check_replaceable(output, destination)
+    except OSError as error:
+        raise OutputError(
+            output,
+            f"the bundle cannot be written: {os_cause(error)}",
+            f"Choose a new folder in a writable place with {_megabytes_needed(driver)} MB free.",
+        ) from None
+    return destination
+
+
+def _megabytes_needed(driver: Driver) -> int:
+    return os.path.getsize(driver.path) // 10**6 + 5
+
+
+def _fill(folder: Path, driver: Driver) -> None:
+    routes = plan_routes(driver)
+    layout = write_patched_copy(driver.path, routes, folder / SONAME)
+    verify_copy(driver.path, folder / SONAME, layout)
+    shutil.copyfile(installed_file(CLIENT), folder / CLIENT_NAME)
+    (folder / _LINK_NAME).symlink_to(SONAME)
+    (folder / MANIFEST_NAME).write_text(json.dumps(_manifest(driver, routes), indent=1) + "\n")
+    for name, mode in ((SONAME, 0o755), (CLIENT_NAME, 0o755), (MANIFEST_NAME, 0o644)):
+        (folder / name).chmod(mode)
+
+
+def _manifest(driver: Driver, routes: list[Route]) -> dict[str, object]:
+    """No path and no time, so that the same driver gives the same bytes anywhere."""
+    exports = [route for route in routes if route.kind is Kind.EXPORT]
+    return {
+        "format": FORMAT,
+        "schema": FORMAT_VERSION,
+        "cupatch": cupatch.__version__,
+        "driver": {"version": driver.version, "arch": driver.arch, "sha256": driver.sha256},
+        "routed": {
+            "symbols": [route.name for route in exports],
+            "lookup_pointers": [route.name for route in exports if route.redirected_words],
+            "slots": [route.name for route in routes if route.kind is Kind.SLOT],
+        },
+    }
+
+
+def _check_replaceable(shown: object, destination: Path) -> None:
+    if not destination.exists():
+        return
+    if not destination.is_dir():
+        raise OutputError(shown, "it is a file", "Name a new folder for the bundle.")
+    if destination == Path.cwd():
+        cause = "it is the current folder, which a bundle would replace"
+        raise OutputError(shown, cause, "Name a folder inside it.")
+    names = set(os.listdir(destination))
+    if names and not _is_bundle_manifest(destination / MANIFEST_NAME):
+        cause = "it holds files and is not an earlier bundle"
+        raise OutputError(shown, cause, "Name a new or empty folder.")
+    if strangers := sorted(names - _FILE_NAMES):
+        cause = f"it is an earlier bundle, but also holds {strangers[0]}, which would be lost"
+        raise OutputError(shown, cause, "Move that away, or name a new folder.")
+
+
+def _is_bundle_manifest(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size > _MAX_MANIFEST_BYTES:
+        return False
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(manifest, dict) and manifest.get("format") == FORMAT

@@ -1,0 +1,41 @@
+"""Catch every CUDA driver call.
+
+>>> driver = cupatch.analyze("/usr/lib/x86_64-linux-gnu/libcuda.so.1")
+>>> driver.entry("cuLaunchKernel").shape
+<Shape.INDIRECT_CALL: 'indirect-call'>
+"""
+
+from __future__ import annotations
+
+from cupatch.errors import CupatchError
+
+# `cupatch run` stands in front of every program it starts, so nothing heavy loads until it is
+# asked for. That includes `typing`; type checkers know this constant by its name.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cupatch.analysis.driver import analyze
+    from cupatch.analysis.model import Driver, Entry, Shape
+    from cupatch.patcher.bundle import patch
+
+__version__ = "0.1.0"
+__all__ = ["CupatchError", "Driver", "Entry", "Shape", "__version__", "analyze", "patch"]
+
+_LAZY_HOMES = {
+    "analyze": "cupatch.analysis.driver",
+    "Driver": "cupatch.analysis.model",
+    "Entry": "cupatch.analysis.model",
+    "Shape": "cupatch.analysis.model",
+    "patch": "cupatch.patcher.bundle",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY_HOMES:
+        raise AttributeError(f"module 'cupatch' has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module(_LAZY_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

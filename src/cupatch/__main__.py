@@ -1,0 +1,7 @@
+"""`python -m cupatch`."""
+
+import sys
+
+from cupatch.cli import main
+
+sys.exit(main())

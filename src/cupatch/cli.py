@@ -1,0 +1,73 @@
+"""The `cupatch` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+
+import cupatch
+from cupatch.errors import CupatchError, OutputError, os_cause
+
+_REFUSED = 1
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+# Each has a module in `commands`, with `add_arguments` and `run`.
+_COMMANDS = {
+    "demo": "show what symbol interposition misses, and that cupatch does not",
+    "analyze": "report how a driver's functions can be rerouted",
+    "patch": "write a bundle: a driver copy that routes every call to the client",
+    "run": "run a program with its driver calls intercepted",
+    "env": "print the variables that `run` would set, for a shell",
+    "path": "print where a part of cupatch is installed",
+}
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cupatch", description="Catch every CUDA driver call.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"cupatch {cupatch.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if name == chosen:
+            module = importlib.import_module(f"cupatch.commands.{name}")
+            command.set_defaults(run=module.run, parser=command, failure_status=_REFUSED)
+            module.add_arguments(command)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = _parser(argv[0] if argv else None).parse_args(argv)
+    try:
+        return _run(arguments)
+    except CupatchError as error:
+        print(f"cupatch: {error}", file=sys.stderr)
+        return int(arguments.failure_status)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    """Run a command, and print the text that it returns."""
+    text: str | None = arguments.run(arguments)
+    if text is None:
+        return 0
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(os.fsencode(f"{text}\n"))
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Otherwise Python tries again at exit, and prints the failure as a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        raise OutputError("standard output", os_cause(error), "Send it elsewhere.") from None
+    return 0

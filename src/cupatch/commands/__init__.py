@@ -1,0 +1,1 @@
+"""A module for each command. `run` returns the text to print, if any."""

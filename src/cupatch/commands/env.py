@@ -1,0 +1,21 @@
+"""cupatch env"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+
+from cupatch.commands.options import add_run_options, run_variables
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = 'Use it as: eval "$(cupatch env --counts counts.json)"'
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> str:
+    # Each `eval` begins a run, even in a shell that an earlier one has set up.
+    inherited = {name: value for name, value in os.environ.items() if name != "CUPATCH_RUN"}
+    variables = run_variables(arguments, inherited)
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())

@@ -1,0 +1,22 @@
+"""cupatch path"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from cupatch.audit.launcher import auditor_path
+from cupatch.installed import CLIENT, installed_file
+
+_PARTS: dict[str, Callable[[], str]] = {
+    "audit": auditor_path,
+    "client": lambda: installed_file(CLIENT),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("part", choices=_PARTS, help="audit is the value for LD_AUDIT")
+
+
+def run(arguments: argparse.Namespace) -> str:
+    return _PARTS[arguments.part]()

@@ -1,0 +1,47 @@
+"""The errors that cupatch reports to its users."""
+
+from __future__ import annotations
+
+
+class CupatchError(Exception):
+    """A refusal that says what it is about, why it happened and what to do next."""
+
+    def __init__(self, subject: object, cause: str, next_step: str) -> None:
+        super().__init__(str(subject), cause, next_step)
+        self.subject = str(subject)
+        self.cause = cause
+        self.next_step = next_step
+
+    def __str__(self) -> str:
+        return printable(f"{self.subject}: {self.cause}. {self.next_step}")
+
+
+class DriverError(CupatchError):
+    """The input is not a CUDA driver that cupatch can use."""
+
+
+class DriverNotFoundError(DriverError):
+    """No driver was named, and the loader would find none."""
+
+
+class PatchedDriverError(DriverError):
+    """The input is a copy that `cupatch patch` wrote."""
+
+
+class OutputError(CupatchError):
+    """A result could not be written."""
+
+
+class LaunchError(CupatchError):
+    """A program cannot be started with interception."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that names from files cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def os_cause(error: OSError) -> str:
+    """An operating-system error's text, worded to stand inside a sentence."""
+    text = error.strerror or str(error)
+    return text[:1].lower() + text[1:]

@@ -1,0 +1,34 @@
+"""Where the files that the build compiled were installed."""
+
+from __future__ import annotations
+
+import os
+
+import cupatch
+from cupatch.errors import LaunchError
+
+CLIENT_NAME = "libcupatch-client.so"
+
+AUDITOR = "lib/libcupatch-audit.so"
+CLIENT = f"lib/{CLIENT_NAME}"
+SAMPLE_DRIVER = "lib/sample/libcuda.so.1"
+
+
+def installed_file(name: str) -> str:
+    """The absolute path of a built file, given its name within the package."""
+    # An editable install keeps built files apart from the source, which only the distribution's
+    # metadata is sure to know. Importing that costs more than the rest of `cupatch run`.
+    for folder in cupatch.__path__:
+        path = os.path.abspath(os.path.join(folder, name))
+        if os.path.exists(path):
+            return path
+
+    from importlib import metadata
+
+    try:
+        path = os.path.abspath(str(metadata.distribution("cupatch").locate_file(f"cupatch/{name}")))
+        if os.path.exists(path):
+            return path
+    except metadata.PackageNotFoundError:
+        pass
+    raise LaunchError(name, "it is missing from this installation", "Install cupatch again.")

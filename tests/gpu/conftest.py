@@ -1,0 +1,46 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import tools
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+@pytest.fixture(scope="session")
+def cuda_program(made_once):
+    def cuda_program(source, *flags):
+        def build(path):
+            tools.run(["nvcc", "-std=c++17", "-arch=native", "-o", path, PROGRAMS / source, *flags])
+
+        return made_once((source, flags), "program", build)
+
+    return cuda_program
+
+
+@pytest.fixture(scope="session")
+def workload(cuda_program):
+    """The command for a workload's name."""
+
+    def workload(name):
+        if name == "static-cudart":
+            return [cuda_program("vector.cu")]
+        return [sys.executable, PROGRAMS / "workloads.py", name]
+
+    return workload
+
+
+@pytest.fixture(scope="session")
+def native_output(made_once):
+    def native_output(command):
+        return made_once(
+            command, "native", lambda path: path.write_text(tools.run(command).stdout)
+        ).read_text()
+
+    return native_output
+
+
+def last_json(output):
+    return json.loads(output.splitlines()[-1])

@@ -1,0 +1,101 @@
+"""Real programs. Each prints a result that is the same on every native run, as JSON.
+
+With --profile, a PyTorch workload also prints how many kernels torch.profiler saw in it.
+"""
+
+import hashlib
+import json
+import os
+import sys
+
+os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0"
+
+
+def digest(array):
+    return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def deterministic_torch():
+    import torch
+
+    torch.manual_seed(0)
+    torch.backends.cudnn.deterministic = True
+    return torch
+
+
+def resnet():
+    torch = deterministic_torch()
+    import torchvision
+
+    data = torch.utils.data.TensorDataset(torch.randn(128, 3, 224, 224), torch.arange(128) % 10)
+    loader = torch.utils.data.DataLoader(data, batch_size=32, num_workers=2, pin_memory=True)
+    model = torchvision.models.resnet18(num_classes=10).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    losses = []
+    for images, labels in loader:
+        optimizer.zero_grad()
+        output = model(images.cuda(non_blocking=True))
+        loss = torch.nn.functional.cross_entropy(output, labels.cuda(non_blocking=True))
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return [losses, digest(model.conv1.weight.detach().cpu().numpy())]
+
+
+def gpt2(dtype="float32"):
+    torch = deterministic_torch()
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config()).to("cuda", getattr(torch, dtype)).eval()
+    prompt = torch.arange(16, device="cuda")[None]
+    output = model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=32,
+        do_sample=False,
+        pad_token_id=0,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return [output.sequences.tolist(), digest(output.logits[-1].float().cpu().numpy())]
+
+
+def cupy():
+    import cupy
+    import numpy
+
+    host = numpy.random.default_rng(0).random((256, 256))
+    matrix = cupy.asarray(host)
+    solution = cupy.linalg.solve(matrix, matrix[0])
+    spectrum = cupy.fft.fft2(matrix)
+    assert numpy.allclose(solution.get(), numpy.linalg.solve(host, host[0]))
+    assert numpy.allclose(spectrum.get(), numpy.fft.fft2(host))
+    return [digest(array.get()) for array in (solution, spectrum, cupy.sin(matrix @ matrix))]
+
+
+def jax():
+    import jax
+    import numpy
+
+    ones = jax.numpy.ones((256, 256))
+    gradient = jax.jit(jax.grad(lambda x: jax.numpy.tanh(x @ x.T / 999).sum()))(ones)
+    assert jax.default_backend() == "gpu"
+    return [jax.default_backend(), float((ones @ ones).sum()), digest(numpy.asarray(gradient))]
+
+
+def profiled(workload):
+    import torch
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        result = workload()
+        torch.cuda.synchronize()
+    names = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    kernels = sum(not name.startswith(("Memcpy", "Memset", "Optimizer.")) for name in names)
+    return {"result": result, "kernels": kernels}
+
+
+if __name__ == "__main__":
+    workload = globals()[sys.argv[1]]
+    print(json.dumps(profiled(workload) if "--profile" in sys.argv else {"result": workload()}))

@@ -1,0 +1,98 @@
+"""Real NVIDIA drivers, downloaded into a cache. They are never installed."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cupatch-tests"
+
+DEBIAN = {
+    "460": ("bullseye", "libnvidia-tesla-460-cuda1", "amd64"),
+    "470": ("bookworm", "libnvidia-tesla-470-cuda1", "amd64"),
+    "535": ("bookworm", "libcuda1", "amd64"),
+    "535-arm64": ("bookworm", "libcuda1", "arm64"),
+}
+CONDA_FORGE = {
+    "575": ("linux-64", "cuda-compat-impl=575.57.08"),
+    "595": ("linux-64", "cuda-compat-impl=595.45.04"),
+    "stub": ("noarch", "cuda-driver-dev_linux-64=13.2"),
+}
+
+
+class UnavailableError(Exception):
+    pass
+
+
+def fetch(name):
+    """The path of a cached driver, which is alone in its folder and called libcuda.so.1."""
+    if name == "system":
+        from cupatch.analysis.locate import find_driver
+
+        return Path(find_driver())
+    library = CACHE / name / "libcuda.so.1"
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            _download(name, library)
+    return library
+
+
+def _download(name, library):
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        try:
+            if name in DEBIAN:
+                _unpack_debian(Path(folder), *DEBIAN[name])
+            else:
+                asyncio.run(_unpack_conda(Path(folder), *CONDA_FORGE[name]))
+        except Exception as error:
+            detail = getattr(error, "stderr", None) or error
+            raise UnavailableError(f"driver {name} cannot be downloaded: {detail}") from error
+        found = next(f for f in Path(folder, "files").rglob("libcuda.so*") if not f.is_symlink())
+        shutil.copyfile(found, f"{folder}/copy")
+        os.replace(f"{folder}/copy", library)
+
+
+def _output(*command, cwd=None):
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+def _debian_mirror():
+    if mirror := os.environ.get("CUPATCH_TEST_DEBIAN_MIRROR"):
+        return mirror
+    mirrors = _output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
+    if not mirrors:
+        raise UnavailableError("run `apt-get update`, or set CUPATCH_TEST_DEBIAN_MIRROR")
+    return mirrors[0]
+
+
+def _unpack_debian(folder, suite, package, architecture):
+    (folder / "lists/partial").mkdir(parents=True)
+    (folder / "sources.list").write_text(f"deb {_debian_mirror()} {suite} non-free\n")
+    options = [
+        f"-oDir::Etc::SourceList={folder}/sources.list",
+        "-oDir::Etc::SourceParts=/dev/null",
+        f"-oDir::State::Lists={folder}/lists",
+        f"-oDir::Cache={folder}",
+        "-oDir::State::Status=/dev/null",
+        f"-oAPT::Architecture={architecture}",
+        f"-oAPT::Architectures={architecture}",
+    ]
+    _output("apt-get", *options, "update")
+    _output("apt-get", *options, "download", package, cwd=folder)
+    _output("dpkg", "-x", next(folder.glob("*.deb")), folder / "files")
+
+
+async def _unpack_conda(folder, platform, specification):
+    import rattler
+
+    gateway = rattler.Gateway(cache_dir=CACHE / "conda")
+    found = await gateway.query(["conda-forge"], [platform], [specification], recursive=False)
+    record = max((record for records in found for record in records), key=lambda r: r.version)
+    await rattler.install(
+        [record], folder / "files", cache_dir=folder / "packages", show_progress=False
+    )
