@@ -15,7 +15,7 @@ from cupatch.audit.launcher import auditor_path
 
 HERE = Path(__file__).parent
 CUPATCH = [sys.executable, "-m", "cupatch"]
-_PROCESSES_PER_WAY = 3
+_PROCESSES_PER_WAY = 5
 # A child inherits its parent's peak memory, so a small process must start the command.
 _TIMER = """
 import resource, subprocess, sys, time
@@ -109,4 +109,4 @@ class Interception:
                 if "no tap" not in name
             }
             interleave(trials, _PROCESSES_PER_WAY)
-            report("GPT-2, a token, ms", interleave(trials, 10 * _PROCESSES_PER_WAY))
+            report("GPT-2, a token, ms", interleave(trials, 25 * _PROCESSES_PER_WAY))
