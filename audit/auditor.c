@@ -36,17 +36,16 @@ static struct {
 
 static char client_path[PATH_MAX];
 static char chosen_driver[PATH_MAX];
+static char shim_nvml[PATH_MAX];
 static char start_directory[PATH_MAX];
 static bool symbols_only;
 
-static void find_client(void)
+static void find_beside_auditor(const char *name, char path[PATH_MAX])
 {
     Dl_info self;
     char own_path[PATH_MAX];
-    if (dladdr((void *)find_client, &self) && realpath(self.dli_fname, own_path)) {
-        int folder_length = (int)(base_name(own_path) - own_path);
-        snprintf(client_path, sizeof(client_path), "%.*s%s", folder_length, own_path,
-                 CUPATCH_CLIENT_NAME);
+    if (dladdr((void *)find_beside_auditor, &self) && realpath(self.dli_fname, own_path)) {
+        snprintf(path, PATH_MAX, "%.*s%s", (int)(base_name(own_path) - own_path), own_path, name);
     }
 }
 
@@ -185,7 +184,7 @@ static void note_client(const struct link_map *map, Lmid_t namespace, const stru
 
 EXPORT unsigned int la_version(unsigned int version)
 {
-    find_client();
+    find_beside_auditor(CUPATCH_CLIENT_NAME, client_path);
     if (!getcwd(start_directory, sizeof(start_directory))) {
         start_directory[0] = '\0';
     }
@@ -194,6 +193,12 @@ EXPORT unsigned int la_version(unsigned int version)
         /* Loading then fails, which is better than running on a driver that was not asked for. */
         snprintf(chosen_driver, sizeof(chosen_driver), "%s%s", driver[0] == '/' ? "" : "./",
                  driver);
+    }
+    if (setting("CUPATCH_REMOTE")) {
+        find_beside_auditor("shim/libnvidia-ml.so.1", shim_nvml);
+        if (!driver) {
+            find_beside_auditor("shim/libcuda.so.1", chosen_driver);
+        }
     }
     symbols_only = setting("CUPATCH_SYMBOLS_ONLY") != NULL;
     return version < LAV_CURRENT ? version : LAV_CURRENT;
@@ -212,6 +217,9 @@ EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned int flag
                  strerror(errno));
         }
         return chosen_driver;
+    }
+    if (shim_nvml[0] && starts_with(base_name(name), "libnvidia-ml.so")) {
+        return shim_nvml;
     }
     /* A bundle's own client may be older, and ignore options that this release takes. */
     if (same_text(name, CUPATCH_CLIENT_NAME) && client_is_usable()) {

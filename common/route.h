@@ -1,4 +1,4 @@
-/* How every way in (auditor, patched driver) hands a call to the client.
+/* How every way in (auditor, patched driver, shim) hands a call to the client.
  *
  * A way in owns one stub and one route for each function. A stub is
  *

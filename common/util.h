@@ -32,6 +32,21 @@ static inline void unlock_on_leaving(pthread_mutex_t *const *mutex)
     pthread_mutex_t *const UNIQUE_NAME(held_, __LINE__)                                            \
         __attribute__((cleanup(unlock_on_leaving), unused)) = (pthread_mutex_lock(mutex), (mutex))
 
+static inline size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t larger(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline bool lies_within(uintptr_t start, size_t size, uintptr_t low, uintptr_t high)
+{
+    return start >= low && start <= high && size <= high - start;
+}
+
 static inline bool same_text(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;

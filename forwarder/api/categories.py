@@ -21,10 +21,14 @@ class Category(StrEnum):
     TEXTURE = "texture"
     INTEROP = "interop"
     DEBUG = "debug"
+    NVML = "nvml"
+    INTERNAL = "internal"
 
 
 # The first match wins.
 _PATTERNS = (
+    (Category.NVML, "nvml*"),
+    (Category.INTERNAL, "cupatch* private*"),
     (Category.SYNC, "cu*Synchronize cuStreamQuery cuEventQuery"),
     (Category.LAUNCH, "cuLaunch* cuGraphLaunch"),
     (Category.INIT, "cuInit cuDriverGet* cuGetError* cuGetProcAddress cuGetExportTable"),

@@ -28,6 +28,7 @@ class Pointee:
     const: bool
     holds_pointers: bool
     """Whether it leads on to more of the caller's memory or code. Handles do not count."""
+    first_member: str | None
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Header:
     def _prototype(self, name: str, function: Any) -> Prototype:
         declared = function.args.params if function.args else []
         parameters = tuple(self._parameter(node) for node in declared if node.name)
-        return Prototype(name, _spell(function.type), parameters)
+        const = "const " if "const" in getattr(function.type.type, "quals", ()) else ""
+        return Prototype(name, const + _spell(function.type), parameters)
 
     def _parameter(self, node: Any) -> Parameter:
         resolved = self._resolve(node.type)
@@ -80,7 +82,9 @@ class Header:
         is_callback = is_pointer and isinstance(resolved.type, c_ast.FuncDecl)
         if is_pointer and not is_callback:
             const = "const" in resolved.type.quals
-            pointee = Pointee(_spell(resolved.type), const, self._holds_pointers(resolved.type))
+            holds_pointers = self._holds_pointers(resolved.type)
+            first_member = self._first_member(resolved.type)
+            pointee = Pointee(_spell(resolved.type), const, holds_pointers, first_member)
         return Parameter(
             node.name, CGenerator().visit(node), _spell(node.type), pointee, is_callback
         )
@@ -97,6 +101,11 @@ class Header:
 
     def _members(self, aggregate: Any) -> Any:
         return aggregate.decls or self._bodies.get(aggregate.name, aggregate).decls
+
+    def _first_member(self, node: Any) -> str | None:
+        node = self._resolve(node)
+        members = self._members(node) if isinstance(node, c_ast.Struct) else None
+        return members[0].name if members else None
 
     def _is_handle(self, pointer: Any) -> bool:
         pointee = self._resolve(pointer.type)

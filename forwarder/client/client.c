@@ -4,9 +4,11 @@
 #include "functions.h"
 #include "guard.h"
 #include "last_words.h"
+#include "remote.h"
 #include "util.h"
 
 static bool counting;
+static bool forwarding;
 
 static void start(void)
 {
@@ -16,6 +18,7 @@ static void start(void)
     }
     started = true;
     guard_hold_across_fork(counts_restart_in_child);
+    forwarding = setting("CUPATCH_REMOTE") != NULL;
     const char *pattern = setting("CUPATCH_COUNTS");
     counting = pattern && counts_init(pattern);
 }
@@ -30,6 +33,9 @@ __attribute__((constructor)) static void on_load(void)
     if (counting) {
         last_words_init(counts_write);
     }
+    if (forwarding) {
+        remote_show_device_file();
+    }
 }
 
 static bool is_lookup(const struct route *route)
@@ -41,16 +47,22 @@ static bool is_lookup(const struct route *route)
 
 static void *choose_dispatch(struct route *route)
 {
-    if (!counting) {
+    /* The shim has no driver behind it. */
+    bool is_remote = forwarding || !route->driver_code;
+    if (!counting && !is_remote) {
         return route->driver_code;
     }
     route->function = function_number(route->name);
+    void *backend = is_remote ? remote_bind(route) : route->driver_code;
+    if (!counting || starts_with(route->name, "nvml")) {
+        return backend;
+    }
     if (route->function == FUNCTION_NONE) {
         warn("%s is not counted: a process can count %d functions.", route->name, MAX_FUNCTIONS);
-        return route->driver_code;
+        return backend;
     }
     route->counter_offset = route->function * sizeof(struct counter);
-    route->resume = is_lookup(route) ? entry_lookup : route->driver_code;
+    route->resume = !is_remote && is_lookup(route) ? entry_lookup : backend;
     return route->kind == ROUTE_SLOT ? entry_count_slot : entry_count_export;
 }
 

@@ -11,6 +11,9 @@ extern char entry_count_slot[];
 /* Goes on to lookup_through_driver. */
 extern char entry_lookup[];
 
+/* Goes on to remote_refuse. */
+extern char entry_refuse[];
+
 /* Called from the assembly, with the arguments saved. Each returns where the call goes next. */
 void *entry_bind(struct route *route);
 void *entry_count_slowly(struct route *route);

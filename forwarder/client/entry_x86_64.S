@@ -1,4 +1,4 @@
-/* The call path of the local backend. r10 and r11 are free at any call; nothing else is touched. */
+/* The start of the call path. r10 and r11 are free at any call; nothing else is touched. */
 #include "counts.h"
 #include "route.h"
 
@@ -57,6 +57,12 @@ function entry_lookup
     mov %r11, %r9
     jmp lookup_through_driver
 end entry_lookup
+
+    .hidden entry_refuse
+function entry_refuse
+    mov %r11, %rdi
+    jmp remote_refuse
+end entry_refuse
 
     .hidden count_slowly
 function count_slowly

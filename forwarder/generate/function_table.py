@@ -1,17 +1,23 @@
-"""The client's table of the functions that the description knows."""
+"""The table of the functions that the description knows, and the lists that stubs are made from."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 
 from cupatch.forwarder.api.categories import Category
-from cupatch.forwarder.api.description import Function
+from cupatch.forwarder.api.description import Function, base_name
 
 
-def header(functions: Sequence[Function]) -> str:
+def header(functions: Sequence[Function], encoding: str) -> str:
+    """`encoding` is the generated codec; peers must agree on it."""
     categories = "".join(f"    CATEGORY_{category.name},\n" for category in Category)
     numbers = "".join(f"    FUNCTION_{function.name},\n" for function in functions)
+    digest = hashlib.sha256(f"{numbers}{encoding}".encode()).hexdigest()[:16]
     return f"""#pragma once
+#include <stdbool.h>
+
+#define API_DIGEST 0x{digest}U
 
 enum function_category {{
 {categories}}};
@@ -23,6 +29,12 @@ enum {{
 struct function_description {{
     const char *name;
     enum function_category category;
+    /* What cuGetProcAddress gives it for. */
+    const char *base_name;
+    int since;
+    bool per_thread;
+    /* Why it does not work remotely, or NULL. */
+    const char *why_unsupported;
 }};
 
 /* Sorted by name. */
@@ -31,9 +43,22 @@ extern const struct function_description function_table[DESCRIBED_FUNCTION_COUNT
 
 
 def source(functions: Sequence[Function]) -> str:
-    rows = "".join(f'    {{"{f.name}", CATEGORY_{f.category.name}}},\n' for f in functions)
+    rows = "".join(_row(function) for function in functions)
     return f"""#include "function_table.h"
+#include <stddef.h>
 
 const struct function_description function_table[DESCRIBED_FUNCTION_COUNT] = {{
 {rows}}};
 """
+
+
+def _row(function: Function) -> str:
+    reason = f'"{function.why_unsupported}"' if function.why_unsupported else "NULL"
+    return (
+        f'    {{"{function.name}", CATEGORY_{function.category.name}, '
+        f'"{base_name(function.name)}", {function.since}, {int(function.per_thread)}, {reason}}},\n'
+    )
+
+
+def macro_list(macro: str, names: Sequence[str]) -> str:
+    return "".join(f"{macro}({name})\n" for name in names)

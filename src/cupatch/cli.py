@@ -21,6 +21,7 @@ _COMMANDS = {
     "patch": "write a bundle: a driver copy that routes every call to the client",
     "run": "run a program with its driver calls intercepted",
     "env": "print the variables that `run` would set, for a shell",
+    "serve": "offer this machine's GPUs to `cupatch run --remote`",
     "path": "print where a part of cupatch is installed",
 }
 

@@ -36,6 +36,10 @@ class LaunchError(CupatchError):
     """A program cannot be started with interception."""
 
 
+class ServerError(CupatchError):
+    """A server cannot be started, or its URL is wrong."""
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that names from files cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

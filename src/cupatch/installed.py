@@ -11,6 +11,8 @@ CLIENT_NAME = "libcupatch-client.so"
 
 AUDITOR = "lib/libcupatch-audit.so"
 CLIENT = f"lib/{CLIENT_NAME}"
+SHIM_FOLDER = "lib/shim"
+SERVER = "lib/cupatch-server"
 SAMPLE_DRIVER = "lib/sample/libcuda.so.1"
 
 

@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Mapping
 
 from cupatch.audit.launcher import audit_variables
+from cupatch.installed import SHIM_FOLDER, installed_file
 
 
 def add_library_argument(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +30,36 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="write how often each function was called, as JSON; %%p, %%h and %%q{VAR} stand for "
         "the pid, the host and a variable (CUPATCH_COUNTS)",
     )
+    parser.add_argument(
+        "--remote",
+        metavar="URL",
+        help="use the GPUs of `cupatch serve` at unix:[PATH], tcp://HOST:PORT or tls://HOST:PORT "
+        "(CUPATCH_REMOTE)",
+    )
+    parser.add_argument(
+        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
+    )
 
 
 def run_variables(arguments: argparse.Namespace, inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables that carry out the options of `add_run_options`."""
-    return audit_variables(inherited, driver=arguments.driver, counts=arguments.counts)
+    variables = audit_variables(inherited, driver=arguments.driver, counts=arguments.counts)
+    if url := arguments.remote or inherited.get("CUPATCH_REMOTE"):
+        variables |= _remote_variables(url, inherited)
+    if arguments.insecure:
+        variables["CUPATCH_INSECURE"] = "1"
+    return variables
+
+
+def _remote_variables(url: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    from cupatch.forwarder.server.address import parse_url
+
+    shim = installed_file(SHIM_FOLDER)
+    rest = [folder for folder in inherited.get("LD_LIBRARY_PATH", "").split(":") if folder != shim]
+    # The auditor loads the shim. These two are for programs that look for the driver's file, or
+    # link against it, as Triton does.
+    return {
+        "CUPATCH_REMOTE": str(parse_url(url)),
+        "LD_LIBRARY_PATH": ":".join([shim, *rest]) if any(rest) else shim,
+        "TRITON_LIBCUDA_PATH": shim,
+    }

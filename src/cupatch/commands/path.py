@@ -6,16 +6,21 @@ import argparse
 from collections.abc import Callable
 
 from cupatch.audit.launcher import auditor_path
-from cupatch.installed import CLIENT, installed_file
+from cupatch.installed import CLIENT, SHIM_FOLDER, installed_file
 
 _PARTS: dict[str, Callable[[], str]] = {
     "audit": auditor_path,
     "client": lambda: installed_file(CLIENT),
+    "shim": lambda: installed_file(SHIM_FOLDER),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("part", choices=_PARTS, help="audit is the value for LD_AUDIT")
+    parser.add_argument(
+        "part",
+        choices=_PARTS,
+        help="audit is for LD_AUDIT, and shim, a folder, for LD_LIBRARY_PATH",
+    )
 
 
 def run(arguments: argparse.Namespace) -> str:

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.parser.error("name the program to run")
     environment = _callers_environment()
     variables = run_variables(arguments, environment)
-    if "CUPATCH_COUNTS" in variables:
+    if variables.keys() & {"CUPATCH_COUNTS", "CUPATCH_REMOTE"}:
         from cupatch.audit.programs import warn_if_unaudited
 
         warn_if_unaudited(command[0])

@@ -1,0 +1,85 @@
+"""The typed ends of a remote call: the client's entries, and the worker's calls into the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cupatch.forwarder.api import behaviour
+from cupatch.forwarder.api.description import Function
+from cupatch.forwarder.generate.calls import parameter_list
+
+
+def _signature(prefix: str, function: Function) -> str:
+    return f"{function.prototype.result} {prefix}_{function.name}({parameter_list(function)})"
+
+
+def _has_client_code(function: Function) -> bool:
+    return function.is_in(f"{behaviour.CLIENT_WRAPPED} {behaviour.ANSWERED_BY_CLIENT}")
+
+
+def client_header(functions: Sequence[Function]) -> str:
+    lines = ["#pragma once", '#include "api.h"', '#include "function_table.h"']
+    lines += [f"{_signature('remote', f)};" for f in functions if f.travels]
+    lines += [f"{_signature('client', f)};" for f in functions if _has_client_code(f)]
+    lines.append("/* NULL for a function that is unsupported. */")
+    return "\n".join([*lines, "extern void *const remote_entries[DESCRIBED_FUNCTION_COUNT];", ""])
+
+
+def client_source(functions: Sequence[Function]) -> str:
+    lines = ['#include "call_arguments.h"', '#include "remote.h"', '#include "remote_entries.h"']
+    rows = []
+    for function in functions:
+        if function.travels:
+            lines += _entry(function)
+        if not function.why_unsupported:
+            prefix = "client" if _has_client_code(function) else "remote"
+            rows.append(f"    [FUNCTION_{function.name}] = (void *){prefix}_{function.name},")
+    table = ["void *const remote_entries[DESCRIBED_FUNCTION_COUNT] = {", *rows, "};"]
+    return "\n".join([*lines, *table, ""])
+
+
+def _entry(function: Function) -> list[str]:
+    values = ", ".join(parameter.name for parameter in function.prototype.parameters) or "0"
+    call = f"remote_call(FUNCTION_{function.name}, &a)"
+    for globs, members in behaviour.LINEAR_COPIES:
+        if function.is_in(globs):
+            addresses = ", ".join(f"&a.{member}" for member in members)
+            call = f"remote_copy(FUNCTION_{function.name}, &a, {addresses})"
+    return [
+        _signature("remote", function),
+        "{",
+        f"    struct arguments_{function.name} a = {{{values}}};",
+        f"    return ({function.prototype.result}){call};",
+        "}",
+    ]
+
+
+def worker_header(functions: Sequence[Function]) -> str:
+    lines = ["#pragma once", '#include "api.h"', '#include "function_table.h"']
+    lines += [f"{_signature('worker', f)};" for f in functions if f.is_in(behaviour.WORKER_WRAPPED)]
+    lines.append("/* Calls the driver, or the worker's own version, with decoded arguments. */")
+    table = "extern int (*const worker_invokers[DESCRIBED_FUNCTION_COUNT])(void *arguments);"
+    return "\n".join([*lines, table, ""])
+
+
+def worker_source(functions: Sequence[Function]) -> str:
+    lines = ['#include "call_arguments.h"', '#include "driver.h"', '#include "worker_entries.h"']
+    rows = []
+    for function in functions:
+        if function.travels:
+            name = function.name
+            wrapped = function.is_in(behaviour.WORKER_WRAPPED)
+            values = ", ".join(
+                f"a->{parameter.name}" for parameter in function.prototype.parameters
+            )
+            lines += [
+                f"static int invoke_{name}(void *arguments)",
+                "{",
+                f"    const struct arguments_{name} *a = arguments;",
+                "    (void)a;",
+                f"    return (int){f'worker_{name}' if wrapped else f'DRIVER({name})'}({values});",
+                "}",
+            ]
+            rows.append(f"    [FUNCTION_{name}] = invoke_{name},")
+    table = ["int (*const worker_invokers[DESCRIBED_FUNCTION_COUNT])(void *) = {", *rows, "};"]
+    return "\n".join([*lines, *table, ""])

@@ -1,0 +1,283 @@
+#include "connect.h"
+
+#include "clock.h"
+#include "util.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <netdb.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+static const char CHECK_SERVER[] = "Check that `cupatch serve` is running there.";
+static const char CHECK_URL[] = "Use unix:, unix:PATH, tcp://HOST:PORT or tls://HOST:PORT.";
+
+static bool fail(const struct connection *connection, const char *cause, const char *next_step)
+{
+    warn("%s: %s. %s", connection->url, cause, next_step);
+    return false;
+}
+
+static bool fail_with_errno(const struct connection *connection)
+{
+    char cause[256];
+    if (errno == EPROTO) {
+        snprintf(cause, sizeof(cause), "TLS failed (%s)", tls_error(connection->stream.tls));
+        return fail(connection, cause,
+                    "Check the URL, and set CUPATCH_FINGERPRINT to what the server printed, or "
+                    "CUPATCH_CA to its authority.");
+    }
+    if (errno == ETIMEDOUT) {
+        return fail(connection, "no answer came in time", CHECK_SERVER);
+    }
+    if (errno == ECONNRESET || errno == EPIPE) {
+        return fail(connection, "the server closed the connection",
+                    "Check that it listens with the same scheme, and read its messages.");
+    }
+    snprintf(cause, sizeof(cause), "the server cannot be reached (%s)", strerror(errno));
+    return fail(connection, cause, CHECK_SERVER);
+}
+
+static int connect_by(const struct sockaddr *address, socklen_t size, int64_t deadline)
+{
+    /* A blocking connect, unlike any other, waits for room in a unix socket's backlog. */
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int error = fd < 0 ? errno : EINTR;
+    while (error == EINTR) {
+        int64_t left = deadline - now_ns();
+        struct timeval timeout = {left / SECOND, ((left % SECOND) / MICROSECOND) | 1};
+        if (left <= 0) {
+            error = ETIMEDOUT;
+            break;
+        }
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+        error = connect(fd, address, size) == 0 || errno == EISCONN ? 0 : errno;
+    }
+    if (error == 0) {
+        return fd;
+    }
+    close_on_leaving(&fd);
+    errno = error == EINPROGRESS || error == EALREADY || error == EAGAIN ? ETIMEDOUT : error;
+    return -1;
+}
+
+/* server/address.py has the same default. */
+static bool open_unix(struct connection *connection, const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const char *runtime_folder = setting("XDG_RUNTIME_DIR");
+    int length;
+    if (*path) {
+        length = snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    } else if (runtime_folder) {
+        length =
+            snprintf(address.sun_path, sizeof(address.sun_path), "%s/cupatch.sock", runtime_folder);
+    } else {
+        length =
+            snprintf(address.sun_path, sizeof(address.sun_path), "/tmp/cupatch-%u.sock", geteuid());
+    }
+    if ((size_t)length >= sizeof(address.sun_path)) {
+        return fail(connection, "a socket's path may have 107 bytes at most", "Use a shorter one.");
+    }
+    int64_t deadline = now_ns() + (HANDSHAKE_TIMEOUT_MS * MILLISECOND);
+    int fd = connect_by((struct sockaddr *)&address, sizeof(address), deadline);
+    if (fd < 0) {
+        return fail_with_errno(connection);
+    }
+    stream_init(&connection->stream, fd, NULL, HANDSHAKE_TIMEOUT_MS);
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+    /* A server can run code in its clients, through callbacks. */
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+        (peer.uid != geteuid() && peer.uid != 0)) {
+        return fail(connection, "the socket belongs to another user",
+                    "Start a server of your own.");
+    }
+    return true;
+}
+
+static bool is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET) {
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 ==
+               IN_LOOPBACKNET;
+    }
+    return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+}
+
+static bool allows_plain_text(void)
+{
+    const char *value = setting("CUPATCH_INSECURE");
+    return value && same_text(value, "1");
+}
+
+static bool open_socket(struct connection *connection, const char *host, const char *port,
+                        bool encrypted)
+{
+    struct addrinfo *found = NULL;
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    int error = getaddrinfo(host, port, &hints, &found);
+    if (error != 0) {
+        return fail(connection, gai_strerror(error), "Check the host's name and the port.");
+    }
+    size_t left = 0;
+    for (const struct addrinfo *address = found; address; address = address->ai_next) {
+        left++;
+    }
+    int64_t deadline = now_ns() + (HANDSHAKE_TIMEOUT_MS * MILLISECOND);
+    int fd = -1;
+    for (const struct addrinfo *address = found; address && fd < 0;
+         address = address->ai_next, left--) {
+        if (encrypted || is_loopback(address->ai_addr) || allows_plain_text()) {
+            int64_t now = now_ns();
+            fd = connect_by(address->ai_addr, address->ai_addrlen,
+                            now + ((deadline - now) / (int64_t)left));
+            error = errno;
+        }
+    }
+    freeaddrinfo(found);
+    if (fd >= 0) {
+        stream_init(&connection->stream, fd, NULL, HANDSHAKE_TIMEOUT_MS);
+        return true;
+    }
+    errno = error;
+    return error != 0 ? fail_with_errno(connection)
+                      : fail(connection, "tcp:// would send the token and all data in the clear",
+                             "Use tls://, or set CUPATCH_INSECURE=1 on a network that you trust.");
+}
+
+/* Takes upper or lower case, colons, and "sha256:" in front. */
+static bool is_fingerprint_of(const char *text, struct tls *tls)
+{
+    unsigned char fingerprint[TLS_FINGERPRINT_BYTES];
+    if (!tls_peer_fingerprint(tls, fingerprint)) {
+        return false;
+    }
+    text += strncasecmp(text, "sha256:", 7) == 0 ? 7 : 0;
+    for (size_t i = 0; i < sizeof(fingerprint); i++, text += 2) {
+        char digits[3];
+        snprintf(digits, sizeof(digits), "%02x", fingerprint[i]);
+        text += i > 0 && *text == ':';
+        if (strncasecmp(text, digits, 2) != 0) {
+            return false;
+        }
+    }
+    return text[strspn(text, " \t\r\n")] == '\0';
+}
+
+static bool start_tls(struct connection *connection, const char *host)
+{
+    const char *fingerprint = setting("CUPATCH_FINGERPRINT");
+    struct tls_context *context = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
+    connection->stream.tls = context ? tls_new(context, host) : NULL;
+    errno = EPROTO;
+    if (!connection->stream.tls || !stream_finish_handshake(&connection->stream)) {
+        return fail_with_errno(connection);
+    }
+    return !fingerprint || is_fingerprint_of(fingerprint, connection->stream.tls) ||
+           fail(connection, "the server's certificate does not have the expected fingerprint",
+                "Compare CUPATCH_FINGERPRINT with what the server printed.");
+}
+
+static bool open_network(struct connection *connection, const char *url, struct hello *hello)
+{
+    bool encrypted = starts_with(url, "tls://");
+    char text[sizeof(connection->url)];
+    snprintf(text, sizeof(text), "%s", url + strlen("tls://"));
+    char *host = text;
+    char *port = strrchr(text, ':');
+    if (!port || port == host || !isdigit((unsigned char)port[1]) ||
+        strtol(port + 1, NULL, 10) > UINT16_MAX) {
+        return fail(connection, "it has no host or no port", CHECK_URL);
+    }
+    *port++ = '\0';
+    if (host[0] == '[' && port[-2] == ']') {
+        host++;
+        port[-2] = '\0';
+    }
+    const char *token = setting("CUPATCH_TOKEN");
+    if (!token || strlen(token) >= sizeof(hello->token)) {
+        return fail(connection, token ? "CUPATCH_TOKEN is too long" : "CUPATCH_TOKEN is not set",
+                    "Set it to the server's token.");
+    }
+    memcpy(hello->token, token, strlen(token) + 1);
+    return open_socket(connection, host, port, encrypted) &&
+           (!encrypted || start_tls(connection, host));
+}
+
+static bool receive_shared_memory(struct connection *connection)
+{
+    int fds[STREAM_DESCRIPTORS];
+    if (!stream_receive_descriptors(&connection->stream, fds)) {
+        return false;
+    }
+    SCOPED_FD int rings = fds[0];
+    connection->shared_memory = fds[1];
+    return stream_use_rings(&connection->stream, rings, false);
+}
+
+static bool greet(struct connection *connection, const struct hello *hello, bool is_unix)
+{
+    struct stream *stream = &connection->stream;
+    struct verdict verdict;
+    /* The worker loads its driver before it answers. */
+    stream->timeout_ms = SILENCE_TIMEOUT_MS;
+    stream->reads_ahead = !is_unix;
+    if (!stream_write(stream, hello, sizeof(*hello)) ||
+        !stream_read(stream, verdict.magic, sizeof(verdict.magic))) {
+        return fail_with_errno(connection);
+    }
+    if (memcmp(verdict.magic, PROTOCOL_MAGIC, sizeof(verdict.magic)) != 0) {
+        return fail(connection, "what answers there is not a cupatch server of this scheme",
+                    "Check the URL.");
+    }
+    if (!stream_read(stream, verdict.refusal, sizeof(verdict.refusal))) {
+        return fail_with_errno(connection);
+    }
+    if (verdict.refusal[0]) {
+        warn("%s: %.*s", connection->url, (int)sizeof(verdict.refusal), verdict.refusal);
+        return false;
+    }
+    return ((!is_unix || receive_shared_memory(connection)) &&
+            stream_read(stream, &connection->welcome, sizeof(connection->welcome))) ||
+           fail_with_errno(connection);
+}
+
+static bool open_and_greet(struct connection *connection, const char *url, struct hello *hello)
+{
+    if (starts_with(url, "unix:")) {
+        return open_unix(connection, url + strlen("unix:")) && greet(connection, hello, true);
+    }
+    if (starts_with(url, "tcp://") || starts_with(url, "tls://")) {
+        return open_network(connection, url, hello) && greet(connection, hello, false);
+    }
+    return fail(connection, "it is not a server's URL", CHECK_URL);
+}
+
+bool connection_open(struct connection *connection, uintptr_t zone_start)
+{
+    connection->stream.fd = -1;
+    connection->shared_memory = -1;
+    const char *url = setting("CUPATCH_REMOTE");
+    if (!url) {
+        warn("this libcuda.so.1 only forwards calls, and CUPATCH_REMOTE is not set. Set it to a "
+             "server's URL.");
+        return false;
+    }
+    snprintf(connection->url, sizeof(connection->url), "%s", url);
+    struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, 0, API_DIGEST, zone_start, ""};
+    if (!open_and_greet(connection, url, &hello)) {
+        connection_close(connection);
+        return false;
+    }
+    return true;
+}
+
+void connection_close(struct connection *connection)
+{
+    stream_deinit(&connection->stream);
+    close_on_leaving(&connection->shared_memory);
+    connection->shared_memory = -1;
+}

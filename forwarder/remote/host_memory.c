@@ -1,0 +1,130 @@
+#include "host_memory.h"
+
+#include "mirror.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+/* Programs unmap memory that they have registered, or that a graph still names. */
+static bool read_own_memory(void *destination, uintptr_t source, size_t size)
+{
+    struct iovec to = {destination, size};
+    struct iovec from = {(void *)source, size};
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) == (ssize_t)size) {
+        return true;
+    }
+    /* Some sandboxes forbid that call. */
+    if (errno == EFAULT || msync((void *)page_floor(source), size, MS_ASYNC) != 0) {
+        return false;
+    }
+    memcpy(destination, (const void *)source, size);
+    return true;
+}
+
+#define EMPTY_MIRROR                                                                               \
+    {.lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
+     .fragile_kinds = 1U << REGION_REGISTERED | 1U << REGION_BORROWED,                             \
+     .read_safely = read_own_memory}
+
+static struct mirror mirror = EMPTY_MIRROR;
+static uintptr_t zone_start;
+
+uintptr_t host_memory_reserve_zones(void)
+{
+    if (zone_start) {
+        return zone_start;
+    }
+    /* AddressSanitizer's shadow lies there, which is harmless: no call is given its addresses. */
+    bool has_low_zone = memory_reserve(LOW_ZONE_START, LOW_ZONE_END);
+    if (has_low_zone || (uintptr_t)sbrk(0) - LOW_ZONE_START >= LOW_ZONE_END - LOW_ZONE_START) {
+        for (uintptr_t start = FIRST_ZONE_START; start <= LAST_ZONE_START; start += ZONE_BYTES) {
+            if (memory_reserve(start, start + ZONE_BYTES)) {
+                return zone_start = start;
+            }
+        }
+    }
+    warn("18 TiB of addresses cannot be reserved for the remote GPU. Lift any limit on virtual "
+         "memory (ulimit -v).");
+    return 0;
+}
+
+bool host_memory_in_zones(uintptr_t start, size_t size)
+{
+    return lies_within(start, size, zone_start, zone_start + ZONE_BYTES) ||
+           lies_within(start, size, LOW_ZONE_START, LOW_ZONE_END);
+}
+
+enum memory_place host_memory_place(uintptr_t address)
+{
+    enum region_kind kind = mirror_find(&mirror, address).kind;
+    if (kind == REGION_NONE || kind == REGION_BORROWED) {
+        return host_memory_in_zones(address, 1) ? PLACE_DEVICE : PLACE_PAGEABLE;
+    }
+    return kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
+}
+
+static bool is_programs_own(uint64_t kind)
+{
+    return kind == REGION_REGISTERED || kind == REGION_BORROWED;
+}
+
+static bool map_region(const struct region *region, int shared_memory)
+{
+    if (is_programs_own(region->kind)) {
+        return true;
+    }
+    if (!host_memory_in_zones(region->start, region->end - region->start)) {
+        return false;
+    }
+    if (region->kind == REGION_SHARED) {
+        return memory_share(region->start, region->end, shared_memory);
+    }
+    return memory_open_zeroed(region->start, region->end);
+}
+
+static bool change_region(const struct region_change *change, int shared_memory)
+{
+    if (change->kind == REGION_NONE) {
+        struct region old = mirror_find(&mirror, change->start);
+        mirror_remove(&mirror, change->start);
+        if (old.kind != REGION_NONE && !is_programs_own(old.kind)) {
+            memory_close(old.start, old.end);
+        }
+        return true;
+    }
+    struct region region = {change->start, change->start + change->size,
+                            (enum region_kind)change->kind, 0, NULL};
+    return change->kind <= REGION_BORROWED && change->size > 0 &&
+           lies_within(change->start, change->size, 1, ADDRESS_SPACE_END) &&
+           map_region(&region, shared_memory) && mirror_add(&mirror, region);
+}
+
+bool host_memory_update(const struct message *message, int shared_memory)
+{
+    if (message->header.type == MESSAGE_MEMORY) {
+        return mirror_apply(&mirror, message->payload, message->header.size);
+    }
+    return message->header.size == sizeof(struct region_change) &&
+           change_region((const struct region_change *)message->payload, shared_memory);
+}
+
+bool host_memory_is_mirrored(void)
+{
+    return mirror.mirrored > 0;
+}
+
+bool host_memory_is_due(void)
+{
+    return mirror_is_due(&mirror);
+}
+
+void host_memory_send_changes(struct exchange *exchange, bool with_borrowed)
+{
+    mirror_send_changes(&mirror, exchange, with_borrowed);
+}
+
+void host_memory_restart_in_child(void)
+{
+    mirror = (struct mirror)EMPTY_MIRROR;
+}

@@ -1,0 +1,25 @@
+/* The client's side of the address space that it shares with its worker. */
+#ifndef CUPATCH_HOST_MEMORY_H
+#define CUPATCH_HOST_MEMORY_H
+
+#include "codec.h"
+#include "exchange.h"
+
+/* Keeps the worker's zones free. Returns the start of the one that it picked, or, after saying why
+ * there is none, zero. */
+uintptr_t host_memory_reserve_zones(void);
+bool host_memory_in_zones(uintptr_t start, size_t size);
+
+enum memory_place host_memory_place(uintptr_t address);
+
+/* Takes a MESSAGE_MEMORY or a MESSAGE_REGION. */
+bool host_memory_update(const struct message *message, int shared_memory);
+
+bool host_memory_is_mirrored(void);
+/* Whether it is time to look for changes that no call has announced. */
+bool host_memory_is_due(void);
+void host_memory_send_changes(struct exchange *exchange, bool with_borrowed);
+
+void host_memory_restart_in_child(void);
+
+#endif

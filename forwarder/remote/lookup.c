@@ -1,0 +1,114 @@
+/* Binds routes to the remote entries, and answers cuGetProcAddress: the worker's pointers would
+ * mean nothing here. */
+#include "entry.h"
+#include "functions.h"
+#include "remote.h"
+#include "remote_entries.h"
+#include "session.h"
+
+/* The client's own stubs, for functions that the way in has none for. */
+extern const struct route_table stub_table;
+
+/* The way in's stubs come first, so that a pointer equals the one that dlsym gives. */
+static const struct route_table *_Atomic program_table = &stub_table;
+
+void *remote_bind(const struct route *route)
+{
+    bool described = route->function < DESCRIBED_FUNCTION_COUNT;
+    if (route->table != &stub_table && starts_with(route->name, "cuGetProcAddress")) {
+        program_table = route->table;
+    }
+    return described && remote_entries[route->function] ? remote_entries[route->function]
+                                                        : entry_refuse;
+}
+
+void remote_explain(unsigned int function, const char *reason)
+{
+    static atomic_bool explained[MAX_FUNCTIONS];
+    if (!atomic_exchange(&explained[function], true)) {
+        warn("%s cannot be forwarded: %s.", function_name(function), reason);
+    }
+}
+
+int remote_refuse(struct route *route)
+{
+    if (route->function >= DESCRIBED_FUNCTION_COUNT) {
+        if (route->function != FUNCTION_NONE) {
+            remote_explain(route->function, "it is newer than this release of cupatch");
+        }
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    const struct function_description *function = &function_table[route->function];
+    remote_explain(route->function, function->why_unsupported);
+    return function->category == CATEGORY_NVML ? (int)NVML_ERROR_NOT_SUPPORTED
+                                               : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void *stub_in(const struct route_table *table, const char *name)
+{
+    for (const struct route *route = table->routes; route < table->routes + table->count; route++) {
+        if (route->kind == ROUTE_EXPORT && same_text(route->name, name)) {
+            return route->stub;
+        }
+    }
+    return NULL;
+}
+
+struct choice {
+    bool exists;
+    const struct function_description *form;
+};
+
+/* With no worker, every function exists, so that the program gets as far as a CUDA error. */
+static struct choice choose(const char *name, int version, bool per_thread,
+                            const struct welcome *welcome)
+{
+    struct choice choice = {0};
+    for (size_t i = 0; i < DESCRIBED_FUNCTION_COUNT; i++) {
+        const struct function_description *form = &function_table[i];
+        if (form->per_thread != per_thread || form->category == CATEGORY_INTERNAL ||
+            form->category == CATEGORY_NVML || !same_text(form->base_name, name) ||
+            (welcome && !welcome->has_function[i])) {
+            continue;
+        }
+        choice.exists = true;
+        if (form->since <= version && (!choice.form || form->since >= choice.form->since)) {
+            choice.form = form;
+        }
+    }
+    return choice;
+}
+
+CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion,
+                                    cuuint64_t flags, CUdriverProcAddressQueryResult *symbolStatus)
+{
+    const struct welcome *welcome = session_welcome();
+    const cuuint64_t known_flags =
+        CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    if (!symbol || !pfn || flags & ~known_flags ||
+        (welcome && cudaVersion > welcome->driver_version)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    struct choice choice = {0};
+    if (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+        choice = choose(symbol, cudaVersion, true, welcome);
+    }
+    if (!choice.exists) {
+        choice = choose(symbol, cudaVersion, false, welcome);
+    }
+    void *stub = choice.form ? stub_in(program_table, choice.form->name) : NULL;
+    *pfn = stub || !choice.form ? stub : stub_in(&stub_table, choice.form->name);
+    if (symbolStatus) {
+        CUdriverProcAddressQueryResult refusal = choice.exists
+                                                     ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                                                     : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+        *symbolStatus = *pfn ? CU_GET_PROC_ADDRESS_SUCCESS : refusal;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult client_cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
+{
+    CUresult result = client_cuGetProcAddress_v2(symbol, pfn, cudaVersion, flags, NULL);
+    return result == CUDA_SUCCESS && !*pfn ? CUDA_ERROR_NOT_FOUND : result;
+}

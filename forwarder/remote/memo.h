@@ -1,0 +1,16 @@
+/* The replies of calls that succeeded, by their keys. It has a fixed number of places: a new entry
+ * may push out another, whose call then makes a round trip again. */
+#ifndef CUPATCH_MEMO_H
+#define CUPATCH_MEMO_H
+
+#include "buffer.h"
+
+#include <stdint.h>
+
+/* An entry is only found under the stamp that it was stored with. */
+bool memo_find(const struct buffer *key, uint64_t stamp, struct buffer *reply);
+void memo_store(const struct buffer *key, uint64_t stamp, const void *reply, size_t size);
+
+void memo_restart_in_child(void);
+
+#endif

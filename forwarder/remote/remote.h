@@ -1,0 +1,37 @@
+/* The client's remote backend. */
+#ifndef CUPATCH_REMOTE_H
+#define CUPATCH_REMOTE_H
+
+#include "route.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Call from the client's constructor, if CUPATCH_REMOTE is set. */
+void remote_show_device_file(void);
+
+/* Where a route's calls go. Needs the client's lock, and `function` set in the route. */
+void *remote_bind(const struct route *route);
+
+/* Carries out a call, given its generated structure of arguments. Returns its result. */
+int remote_call(unsigned int function, void *arguments);
+
+/* The same for a linear copy, which goes in pieces if it is large and pageable. The last three
+ * point into the arguments. */
+int remote_copy(unsigned int function, void *arguments, void *destination, void *source,
+                size_t *size);
+
+/* Reached from the assembly, for a function that does not work remotely. */
+int remote_refuse(struct route *route);
+
+/* Says, once for each function, why a call fails. */
+void remote_explain(unsigned int function, const char *reason);
+
+/* These forget, in a forked child, what belongs to the parent's worker. */
+void remote_calls_restart_in_child(void);
+void remote_tables_restart_in_child(void);
+
+/* From here on, a forked child cannot use CUDA, as is so natively. */
+void remote_note_initialised(void);
+
+#endif

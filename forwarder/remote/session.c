@@ -1,0 +1,323 @@
+#include "session.h"
+
+#include "call_log.h"
+#include "clock.h"
+#include "connect.h"
+#include "host_memory.h"
+#include "remote.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+
+/* A call that follows the last one sooner than this waits for company. */
+#define BATCH_GAP (50 * MICROSECOND)
+enum { MAX_BATCH_BYTES = 1 << 16, MAX_UNANSWERED_CALLS = 4096, MAX_UNANSWERED_BYTES = 16 << 20 };
+
+static struct session {
+    pthread_mutex_t open_lock;
+    _Atomic enum { UNOPENED, OPEN, FAILED } state;
+
+    pthread_mutex_t queue_lock;
+    pthread_cond_t queue_filled;
+    struct buffer batches[2];
+    struct buffer *queue;
+    bool queue_reads_host;
+    bool ticker_dozes;
+    size_t unanswered_calls;
+    size_t unanswered_bytes;
+    _Atomic int64_t last_sent;
+} session;
+
+static struct connection connection;
+static struct exchange exchange;
+static struct lane lanes[MAX_LANES];
+static pthread_key_t lane_key;
+static __thread struct lane *own_lane __attribute__((tls_model("initial-exec")));
+
+/* Sends the queue, and then `message` if there is one. The GPU runs behind the program anyway, so
+ * it is right for queued calls to see pinned memory as it is now, and one comparison serves all. */
+static void flush(const struct buffer *message, enum host_changes changes)
+{
+    SCOPED_LOCK(&exchange.send_lock);
+    pthread_mutex_lock(&session.queue_lock);
+    struct buffer *batch = session.queue;
+    session.queue = &session.batches[batch == &session.batches[0]];
+    bool reads_host = session.queue_reads_host || changes != SEND_NO_CHANGES;
+    session.queue_reads_host = false;
+    pthread_mutex_unlock(&session.queue_lock);
+
+    if (reads_host) {
+        host_memory_send_changes(&exchange, changes == SEND_ALL_CHANGES);
+    }
+    if (message && batch->size > 0 && message->size < MAX_BATCH_BYTES &&
+        buffer_append(batch, message->data, message->size)) {
+        message = NULL;
+    }
+    exchange_write(&exchange, batch->data, batch->size);
+    batch->size = 0;
+    if (message) {
+        exchange_write(&exchange, message->data, message->size);
+    }
+    session.last_sent = now_ns();
+}
+
+bool session_queue(const struct buffer *message, bool reads_host)
+{
+    bool send_now = !host_memory_is_mirrored() &&
+                    (connection.stream.rings || now_ns() - session.last_sent > BATCH_GAP);
+    {
+        SCOPED_LOCK(&session.queue_lock);
+        session.unanswered_bytes += message->size;
+        if (++session.unanswered_calls > MAX_UNANSWERED_CALLS ||
+            session.unanswered_bytes > MAX_UNANSWERED_BYTES ||
+            !buffer_append(session.queue, message->data, message->size)) {
+            return false;
+        }
+        session.queue_reads_host |= reads_host;
+        send_now |= session.queue->size > MAX_BATCH_BYTES;
+        if (!send_now && session.ticker_dozes) {
+            session.ticker_dozes = false;
+            pthread_cond_signal(&session.queue_filled);
+        }
+    }
+    if (send_now) {
+        flush(NULL, SEND_NO_CHANGES);
+    }
+    return true;
+}
+
+static void send_small(const struct lane *lane, enum message_type type, uint64_t value,
+                       enum host_changes changes)
+{
+    SCOPED_BUFFER(message);
+    message_begin(&message);
+    buffer_append(&message, &value, sizeof(value));
+    message_end(&message,
+                (struct message_header){.type = (uint8_t)type, .lane = (uint16_t)lane->number});
+    flush(&message, changes);
+}
+
+static void run_callback(struct lane *lane, struct message *message)
+{
+    struct callback_request *request = (struct callback_request *)message->payload;
+    uint64_t *arguments = request->arguments;
+    if (message->header.size > sizeof(*request)) {
+        arguments[request->pointer_argument % CALLBACK_ARGUMENTS] = (uintptr_t)(request + 1);
+    }
+    /* Every callback of the driver API takes its arguments in integer registers. */
+    uint64_t (*callback)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) =
+        (void *)request->function;
+    CALL_LOG("lane %u runs callback %p", lane->number, (void *)callback);
+    lane->callback_depth++;
+    uint64_t result = callback(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
+                               arguments[5]);
+    lane->callback_depth--;
+    free(message);
+    send_small(lane, MESSAGE_CALLBACK_RETURN, result, SEND_ALL_CHANGES);
+}
+
+static struct message *run_callbacks_until_reply(struct lane *lane, bool expects_reply)
+{
+    struct message *message;
+    while ((message = exchange_receive(&exchange, lane->number, expects_reply)) &&
+           message->header.type == MESSAGE_CALLBACK) {
+        run_callback(lane, message);
+    }
+    return message;
+}
+
+struct message *session_await(struct lane *lane, const struct buffer *message,
+                              enum host_changes changes)
+{
+    flush(message, changes);
+    struct message *reply = run_callbacks_until_reply(lane, true);
+    /* Calls from a callback go ahead of queued ones, so their replies say nothing about those. */
+    if (lane->callback_depth == 0) {
+        SCOPED_LOCK(&session.queue_lock);
+        session.unanswered_calls = 0;
+        session.unanswered_bytes = 0;
+    }
+    return reply;
+}
+
+void session_advance_lane(struct lane *lane)
+{
+    static _Atomic uint64_t last_epoch;
+    lane->epoch = ++last_epoch;
+}
+
+static struct lane *take_lane(unsigned int number)
+{
+    own_lane = &lanes[number];
+    *own_lane = (struct lane){.number = number};
+    session_advance_lane(own_lane);
+    return own_lane;
+}
+
+static void *serve_callbacks(void *number)
+{
+    free(run_callbacks_until_reply(take_lane((unsigned int)(uintptr_t)number), false));
+    exchange_break(&exchange, EBADMSG);
+    return NULL;
+}
+
+static bool attend(unsigned int lane)
+{
+    return lane >= MAX_THREAD_LANES && start_thread(serve_callbacks, (void *)(uintptr_t)lane);
+}
+
+static bool inspect(struct message *message)
+{
+    const struct message_header *header = &message->header;
+    bool understood = true;
+    switch (header->type) {
+    case MESSAGE_REPLY:
+        return true;
+    case MESSAGE_CALLBACK:
+        if (header->size >= sizeof(struct callback_request)) {
+            return true;
+        }
+        understood = false;
+        break;
+    case MESSAGE_OUTPUT:
+        /* As the driver does, so that it keeps its place among the program's own lines. */
+        fwrite(message->payload, 1, header->size,
+               header->status == STDOUT_FILENO ? stdout : stderr);
+        break;
+    case MESSAGE_MEMORY:
+    case MESSAGE_REGION:
+        understood = host_memory_update(message, connection.shared_memory);
+        break;
+    default:
+        break;
+    }
+    if (!understood) {
+        exchange_break(&exchange, header->type == MESSAGE_REGION ? ENOMEM : EBADMSG);
+    }
+    return false;
+}
+
+static void on_broken(int error)
+{
+    session.state = FAILED;
+    warn("%s: the connection to the worker is lost (%s), and its GPU state with it. Read the "
+         "server's messages, and start the program again.",
+         connection.url, strerror(error));
+}
+
+/* Does what no thread of the program is there to do. */
+static void *tick(void *unused)
+{
+    int64_t last_busy = now_ns();
+    while (!exchange.broken) {
+        pthread_mutex_lock(&session.queue_lock);
+        int64_t interval = polling_interval(now_ns() - last_busy);
+        if (session.queue->size == 0) {
+            struct timespec until = as_timespec(now_ns() + interval);
+            session.ticker_dozes = true;
+            pthread_cond_timedwait(&session.queue_filled, &session.queue_lock, &until);
+            session.ticker_dozes = false;
+        }
+        bool has_calls = session.queue->size > 0;
+        pthread_mutex_unlock(&session.queue_lock);
+
+        if (has_calls) {
+            sleep_ns(BATCH_GAP);
+            flush(NULL, SEND_NO_CHANGES);
+        } else if (host_memory_is_due()) {
+            /* A kernel may be polling what the program writes, with no call in between. */
+            flush(NULL, SEND_PINNED_CHANGES);
+        }
+        if (exchange_poll(&exchange) || has_calls) {
+            last_busy = now_ns();
+        }
+    }
+    return unused;
+}
+
+/* Other libraries' destructors may still use the thread's context, so this goes last. */
+static void on_thread_end(void *unused)
+{
+    (void)unused;
+    struct lane *lane = own_lane;
+    if (lane && ++lane->exit_rounds < PTHREAD_DESTRUCTOR_ITERATIONS) {
+        pthread_setspecific(lane_key, lane);
+    } else if (lane) {
+        own_lane = NULL;
+        send_small(lane, MESSAGE_LANE_END, 0, SEND_NO_CHANGES);
+        exchange_leave(&exchange, lane->number);
+    }
+}
+
+/* The parent's threads are gone, perhaps holding locks, so nothing is freed that has one. */
+static void restart_in_child(void)
+{
+    if (session.queue) {
+        connection.stream.tls = NULL;
+        connection_close(&connection);
+    }
+    memset(&session, 0, sizeof(session));
+    own_lane = NULL;
+    host_memory_restart_in_child();
+    remote_calls_restart_in_child();
+    remote_tables_restart_in_child();
+    codec_forget_returned();
+    codec_forget_links();
+}
+
+static bool open_session(void)
+{
+    static bool has_hooks;
+    if (!has_hooks) {
+        has_hooks = pthread_key_create(&lane_key, on_thread_end) == 0 &&
+                    pthread_atfork(NULL, NULL, restart_in_child) == 0;
+    }
+    call_log_open("client");
+    uintptr_t zone = host_memory_reserve_zones();
+    if (!zone || !connection_open(&connection, zone)) {
+        return false;
+    }
+    static const struct exchange_policy policy = {inspect, attend, on_broken, true};
+    exchange_init(&exchange, &connection.stream, &policy);
+    buffer_init(&session.batches[0]);
+    buffer_init(&session.batches[1]);
+    session.queue = &session.batches[0];
+
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&session.queue_filled, &monotonic);
+    if (!has_hooks || !start_thread(tick, NULL)) {
+        exchange_break(&exchange, EAGAIN);
+    }
+    return !exchange.broken;
+}
+
+const struct welcome *session_welcome(void)
+{
+    if (session.state == UNOPENED) {
+        SCOPED_LOCK(&session.open_lock);
+        if (session.state == UNOPENED) {
+            session.state = open_session() ? OPEN : FAILED;
+        }
+    }
+    return session.state == OPEN && !exchange.broken ? &connection.welcome : NULL;
+}
+
+struct lane *session_lane(void)
+{
+    if (!session_welcome()) {
+        return NULL;
+    }
+    if (!own_lane) {
+        int number = exchange_join(&exchange, 0, MAX_THREAD_LANES);
+        if (number < 0) {
+            warn("more than %d threads are using the GPU, so this one's call fails.",
+                 MAX_THREAD_LANES);
+            return NULL;
+        }
+        pthread_setspecific(lane_key, take_lane((unsigned int)number));
+    }
+    return own_lane;
+}

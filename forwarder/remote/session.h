@@ -1,0 +1,35 @@
+/* This process's dealings with its worker: what is sent and when, and what comes unasked. */
+#ifndef CUPATCH_SESSION_H
+#define CUPATCH_SESSION_H
+
+#include "codec.h"
+#include "exchange.h"
+
+struct lane {
+    unsigned int number;
+    /* Changes with the thread's current context, to a value that no lane has had. */
+    uint64_t epoch;
+    /* Above zero while the thread runs a callback for the driver. */
+    unsigned int callback_depth;
+    unsigned int exit_rounds;
+};
+
+enum host_changes { SEND_NO_CHANGES, SEND_PINNED_CHANGES, SEND_ALL_CHANGES };
+
+/* Connects on first use. NULL if there is no worker, of which the user has been told. */
+const struct welcome *session_welcome(void);
+
+/* The calling thread's lane; NULL likewise. */
+struct lane *session_lane(void);
+void session_advance_lane(struct lane *lane);
+
+/* Sends a call soon. False if this one should be awaited instead, so that a client which outruns
+ * the GPU slows down. */
+bool session_queue(const struct buffer *message, bool reads_host);
+
+/* Sends a call now, runs the callbacks that it causes, and returns its reply for the caller to
+ * free. NULL if the worker is lost. */
+struct message *session_await(struct lane *lane, const struct buffer *message,
+                              enum host_changes changes);
+
+#endif

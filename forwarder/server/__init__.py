@@ -1,0 +1,1 @@
+"""The server: Python prepares the socket and the credentials, and C serves."""

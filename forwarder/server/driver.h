@@ -1,0 +1,24 @@
+/* The real driver and NVML, as the worker has loaded them. */
+#ifndef CUPATCH_DRIVER_H
+#define CUPATCH_DRIVER_H
+
+#include "api.h"
+#include "protocol.h"
+
+#include <stdbool.h>
+
+extern void *driver_functions[DESCRIBED_FUNCTION_COUNT];
+
+/* Programs still call what NVIDIA has deprecated. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#define DRIVER(name) ((__typeof__(name) *)driver_functions[FUNCTION_##name])
+
+/* Returns NULL, or why the driver cannot be used. */
+const char *driver_load(const char *path, struct welcome *welcome);
+
+/* Whether a call can be made. NVML is loaded at the first call that needs it. */
+bool driver_has(unsigned int function);
+/* The result of a call that cannot. */
+int driver_refuse(unsigned int function);
+
+#endif

@@ -1,0 +1,8 @@
+/* The client's CUDA_* variables, and the GPUs that the server offers. */
+#ifndef CUPATCH_VARIABLES_H
+#define CUPATCH_VARIABLES_H
+
+/* Call before the driver is loaded: drops the server's own settings of what is the client's. */
+void variables_init(void);
+
+#endif

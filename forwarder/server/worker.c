@@ -1,0 +1,182 @@
+#include "worker.h"
+
+#include "address_space.h"
+#include "call_log.h"
+#include "clock.h"
+#include "driver.h"
+#include "host_memory.h"
+#include "util.h"
+#include "variables.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+struct exchange worker_exchange;
+
+/* The worker's standard output and error are files in memory, whose content goes to the client.
+ * That takes in a kernel's printf, the driver's messages, and this program's own warn(). */
+static off_t output_sent[STDERR_FILENO + 1];
+static int servers_stderr = STDERR_FILENO;
+
+static bool capture_output(void)
+{
+    servers_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    for (int target = STDOUT_FILENO; target <= STDERR_FILENO; target++) {
+        SCOPED_FD int fd = memfd_create("cupatch-output", 0);
+        if (fd < 0 || fcntl(fd, F_SETFL, O_APPEND) != 0 || dup2(fd, target) < 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void send_output(void)
+{
+    static char text[1 << 16];
+    fflush(stdout);
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        ssize_t length;
+        while ((length = pread(fd, text, sizeof(text), output_sent[fd])) > 0) {
+            struct message_header header = {.type = MESSAGE_OUTPUT, .status = fd};
+            exchange_send(&worker_exchange, header, text, (size_t)length);
+            output_sent[fd] += length;
+            fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, output_sent[fd]);
+        }
+    }
+}
+
+void worker_send_news(bool memory)
+{
+    if (memory) {
+        mirror_send_changes(&worker_mirror, &worker_exchange, true);
+    }
+    send_output();
+}
+
+/* Sends what no call has asked for: the program may be polling memory that a kernel writes. */
+static void *pump(void *unused)
+{
+    int64_t last_heartbeat = now_ns();
+    for (;;) {
+        sleep_ns((worker_mirror.mirrored > 0 ? 10 : 100) * MILLISECOND);
+        SCOPED_LOCK(&worker_exchange.send_lock);
+        worker_send_news(mirror_is_due(&worker_mirror));
+        if (now_ns() - last_heartbeat > HEARTBEAT_INTERVAL_MS * MILLISECOND) {
+            last_heartbeat = now_ns();
+            exchange_send(&worker_exchange, (struct message_header){.type = MESSAGE_HEARTBEAT},
+                          NULL, 0);
+        }
+    }
+    return unused;
+}
+
+/* Reads while every lane is held up inside the driver. It never sends, so the client's writes
+ * always get through. */
+static _Noreturn void watch(void)
+{
+    uint64_t seen = 0;
+    int64_t last_message = now_ns();
+    for (;;) {
+        if (worker_exchange.messages_read == seen) {
+            exchange_poll(&worker_exchange);
+        }
+        if (worker_exchange.messages_read != seen) {
+            seen = worker_exchange.messages_read;
+            last_message = now_ns();
+        }
+        sleep_ns(polling_interval(now_ns() - last_message));
+    }
+}
+
+static bool inspect(struct message *message)
+{
+    if (message->header.type == MESSAGE_MEMORY &&
+        mirror_apply(&worker_mirror, message->payload, message->header.size)) {
+        return false;
+    }
+    if (!lanes_admit(message)) {
+        exchange_break(&worker_exchange, EBADMSG);
+    }
+    return true;
+}
+
+/* The kernel frees the GPU's memory, as it does when a native program dies. */
+static _Noreturn void on_broken(int error)
+{
+    bool client_left = error == ECONNRESET || error == EPIPE;
+    if (!client_left) {
+        dup2(servers_stderr, STDERR_FILENO);
+        warn("worker %d gives up on its client: %s.", getpid(), strerror(error));
+    }
+    _exit(client_left ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+bool worker_send_verdict(struct stream *stream, const char *refusal)
+{
+    struct verdict verdict = {PROTOCOL_MAGIC, ""};
+    snprintf(verdict.refusal, sizeof(verdict.refusal), "%s", refusal);
+    return stream_write(stream, &verdict, sizeof(verdict));
+}
+
+static _Noreturn void refuse(struct stream *stream, const char *what, const char *cause)
+{
+    char refusal[sizeof(struct verdict)];
+    snprintf(refusal, sizeof(refusal), "the server cannot %s (%s). Check its machine.", what,
+             cause);
+    dup2(servers_stderr, STDERR_FILENO);
+    warn("%s", refusal);
+    worker_send_verdict(stream, refusal);
+    _exit(EXIT_FAILURE);
+}
+
+static int memory_file(const char *name, size_t size)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC);
+    if (fd >= 0 && ftruncate(fd, (off_t)size) != 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
+                const char *driver_path)
+{
+    stream->timeout_ms = HANDSHAKE_TIMEOUT_MS;
+    call_log_open("worker");
+    variables_init();
+    int shared[STREAM_DESCRIPTORS] = {-1, -1};
+    if (is_unix) {
+        shared[0] = memory_file("cupatch-rings", 2 * sizeof(struct ring));
+        shared[1] = memory_file("cupatch-pinned", ADDRESS_SPACE_END);
+    }
+    if ((is_unix && (shared[0] < 0 || shared[1] < 0)) || !capture_output()) {
+        refuse(stream, "make a file in memory", strerror(errno));
+    }
+    if (!address_space_confine(hello->zone_start)) {
+        refuse(stream, "reserve addresses for its worker", strerror(errno));
+    }
+    static struct welcome welcome;
+    const char *failure = driver_load(driver_path, &welcome);
+    if (failure) {
+        refuse(stream, "load its driver", failure);
+    }
+    host_memory_init(shared[1]);
+
+    if (!worker_send_verdict(stream, "") ||
+        (is_unix &&
+         !(stream_send_descriptors(stream, shared) && stream_use_rings(stream, shared[0], true))) ||
+        !stream_write(stream, &welcome, sizeof(welcome))) {
+        on_broken(errno);
+    }
+    /* A client may sit in a debugger for as long as it likes. */
+    stream->timeout_ms = WAIT_FOREVER;
+    static const struct exchange_policy policy = {inspect, lanes_attend, on_broken, false};
+    exchange_init(&worker_exchange, stream, &policy);
+    if (!start_thread(pump, NULL)) {
+        on_broken(EAGAIN);
+    }
+    watch();
+}

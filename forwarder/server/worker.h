@@ -1,0 +1,26 @@
+/* The process that serves one client. */
+#ifndef CUPATCH_WORKER_H
+#define CUPATCH_WORKER_H
+
+#include "exchange.h"
+
+extern struct exchange worker_exchange;
+
+/* Takes over an authenticated connection, and exits when the client has gone. */
+_Noreturn void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
+                          const char *driver_path);
+
+/* Tells the client what the driver has printed, and with `memory` what the GPU has written. Needs
+ * the send lock. */
+void worker_send_news(bool memory);
+
+/* Sends a verdict; an empty refusal accepts. */
+bool worker_send_verdict(struct stream *stream, const char *refusal);
+
+/* lanes.c: the exchange's policy, and the way back into the client. */
+bool lanes_admit(struct message *message);
+bool lanes_attend(unsigned int lane);
+/* Sends a begun message as a callback, serves the calls that it makes, and returns its result. */
+uint64_t lanes_call_client(struct buffer *message);
+
+#endif

@@ -1,0 +1,163 @@
+/* The encoding of a call's arguments.
+ *
+ * A visitor walks the arguments. When encoding it only reads them; when decoding it fills them in,
+ * and points their pointers at what arrived. On both sides it notes the memory that the driver may
+ * write, in the same order, and the reply is that memory's content. Every item is padded to 8
+ * bytes.
+ *
+ * After a failure each function does nothing and returns NULL, so visitors need no checks of their
+ * own but for the pointers that they follow. A `slot` is the address of a pointer.
+ */
+#ifndef CUPATCH_CODEC_H
+#define CUPATCH_CODEC_H
+
+#include "api.h"
+#include "buffer.h"
+#include "protocol.h"
+#include "util.h"
+
+enum codec_mode {
+    CODEC_ENCODE,
+    CODEC_DECODE,
+    /* Encodes only what decides whether the call succeeds, and what it answers. */
+    CODEC_KEY,
+};
+
+enum codec_direction { CODEC_IN = 1, CODEC_OUT = 2, CODEC_IN_OUT = CODEC_IN | CODEC_OUT };
+
+enum memory_place {
+    /* Only the client has it. */
+    PLACE_PAGEABLE,
+    /* The worker has it at the same address. */
+    PLACE_HOST,
+    PLACE_DEVICE,
+};
+
+/* What a visitor must ask of the process that it runs in. */
+struct codec_side {
+    CUresult (*kernel_layout)(CUfunction function, uint32_t *count, const uint32_t **sizes);
+    /* The client only. */
+    enum memory_place (*place_of)(uintptr_t address);
+    bool (*is_capturing)(CUstream stream);
+    CUresult (*borrow)(uint64_t address, size_t size);
+    /* The worker only. `wrap_callback` returns NULL when it has no more room. */
+    void *(*wrap_callback)(void *client_function, enum callback_kind kind);
+    void *(*unwrap_callback)(void *function);
+};
+
+/* Rows of bytes, as a 2D or 3D copy has them. */
+struct box {
+    char *start;
+    size_t width;
+    size_t height;
+    size_t depth;
+    size_t row_pitch;
+    size_t slice_pitch;
+};
+
+struct codec_output {
+    struct box box;
+    bool only_on_success;
+};
+
+struct codec {
+    const struct codec_side *side;
+    enum codec_mode mode;
+    struct buffer *encoded;
+    char *next;
+    char *end;
+    struct buffer outputs; /* of struct codec_output */
+    struct allocation *allocations;
+    size_t allocated;
+
+    /* A failure: the call's result, and the reason if the driver would not have refused too. */
+    CUresult refusal;
+    const char *reason;
+
+    /* Set by the generated visitors. */
+    CUstream stream; /* of an asynchronous copy */
+    bool reads_source_late;
+    bool call_succeeded;
+
+    /* Found while visiting. */
+    bool carries_memory;
+    bool must_wait_for_stream;
+    bool source_is_host;
+    bool copies_host_to_host;
+    bool makes_graph_node;
+    bool must_keep_request;
+    int output_file;
+};
+
+void codec_init(struct codec *c, const struct codec_side *side);
+void codec_deinit(struct codec *c);
+void codec_start_encoding(struct codec *c, struct buffer *encoded, enum codec_mode mode);
+void codec_start_decoding(struct codec *c, char *payload, size_t size);
+
+#define SCOPED_CODEC(name, side)                                                                   \
+    struct codec name __attribute__((cleanup(codec_deinit)));                                      \
+    codec_init(&(name), side)
+
+static inline bool codec_ok(const struct codec *c)
+{
+    return c->refusal == CUDA_SUCCESS;
+}
+
+static inline bool codec_decodes(const struct codec *c)
+{
+    return c->mode == CODEC_DECODE;
+}
+
+void codec_refuse(struct codec *c, CUresult result, const char *reason);
+void codec_unsupported(struct codec *c, const char *reason);
+void codec_malformed(struct codec *c);
+
+void codec_value(struct codec *c, void *value, size_t size);
+/* Sends a number that only the encoding side knows, and returns it on both. */
+uint64_t codec_number(struct codec *c, uint64_t number);
+/* Sends whether a pointer is set. When decoding, it is NULL afterwards. */
+bool codec_presence(struct codec *c, void *slot);
+
+/* Returns the elements as this side has them; NULL for a null pointer. */
+void *codec_array(struct codec *c, void *slot, size_t count, size_t size,
+                  enum codec_direction direction);
+/* The same, for bytes whose length the encoding side works out. Returns that length. */
+size_t codec_blob(struct codec *c, void *slot, size_t size);
+void codec_text(struct codec *c, void *slot);
+void codec_callback(struct codec *c, void *slot, enum callback_kind kind);
+/* When decoding, the box is filled in: its rows lie one after another. */
+void codec_box(struct codec *c, struct box *box, enum codec_direction direction);
+
+/* Zeroed memory that lives as long as the codec, or as whatever takes its allocations. */
+void *codec_allocate(struct codec *c, size_t size);
+struct allocation *codec_take_allocations(struct codec *c);
+void codec_free_allocations(struct allocation *allocations);
+/* A descriptor that is closed with the allocations. */
+void codec_own_descriptor(struct codec *c, int fd);
+
+void codec_add_output(struct codec *c, void *start, size_t size);
+void codec_outputs(struct codec *c);
+
+/* In a reply: memory that the driver owns, and has handed out a pointer to. */
+void *codec_returned(struct codec *c, void *slot, size_t size);
+/* The client's lasting memory for an address of the worker's. */
+void *codec_stand_in(struct codec *c, uint64_t address, size_t size);
+void codec_returned_text(struct codec *c, const char **slot);
+void codec_returned_callback(struct codec *c, void *slot);
+/* Both need calling in a forked child, where another thread may have held their locks. */
+void codec_forget_returned(void);
+void codec_forget_links(void);
+
+static inline void *slot_get(const void *slot)
+{
+    void *pointer;
+    memcpy((void *)&pointer, slot, sizeof(pointer));
+    return pointer;
+}
+
+static inline void slot_set(void *slot, const void *pointer)
+{
+    memcpy(slot, (const void *)&pointer, sizeof(pointer));
+}
+
+#endif

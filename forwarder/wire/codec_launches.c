@@ -1,0 +1,162 @@
+/* Kernel arguments and launch settings. */
+#include "codec_families.h"
+
+/* The driver takes 32,764 bytes of arguments at most. */
+enum { MAX_KERNEL_ARGUMENTS = 1 << 15 };
+
+struct packed_arguments {
+    void *list[5];
+    size_t size;
+};
+
+/* Only the driver knows how many arguments a kernel has, and how large each is. */
+static size_t argument_count(struct codec *c, CUfunction function, const uint32_t **sizes)
+{
+    uint32_t count = 0;
+    *sizes = NULL;
+    if (!codec_decodes(c) && codec_ok(c)) {
+        CUresult result = c->side->kernel_layout(function, &count, sizes);
+        if (result != CUDA_SUCCESS) {
+            codec_refuse(c, result, NULL);
+        }
+    }
+    size_t agreed = codec_number(c, count);
+    if (agreed > MAX_KERNEL_ARGUMENTS) {
+        codec_malformed(c);
+    }
+    return codec_ok(c) ? agreed : 0;
+}
+
+static void visit_list(struct codec *c, CUfunction function, void *slot)
+{
+    if (!codec_presence(c, slot) || c->mode == CODEC_KEY) {
+        return;
+    }
+    const uint32_t *sizes;
+    size_t count = argument_count(c, function, &sizes);
+    if (codec_decodes(c)) {
+        slot_set(slot, codec_allocate(c, count * sizeof(void *)));
+    }
+    void **values = slot_get(slot);
+    for (size_t i = 0; values && i < count; i++) {
+        codec_blob(c, (void *)&values[i], sizes ? sizes[i] : 0);
+    }
+}
+
+static void read_extra(struct codec *c, void *const *extra, void **bytes, size_t *size)
+{
+    for (; extra[0] != CU_LAUNCH_PARAM_END && codec_ok(c); extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+            *bytes = extra[1];
+        } else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) {
+            *size = extra[1] ? *(const size_t *)extra[1] : 0;
+        } else {
+            codec_unsupported(c, "its `extra` list has an entry that cuda.h does not describe");
+            break;
+        }
+    }
+}
+
+static void fill_extra(struct packed_arguments *packed, void *bytes, size_t size)
+{
+    *packed =
+        (struct packed_arguments){{CU_LAUNCH_PARAM_BUFFER_POINTER, bytes,
+                                   CU_LAUNCH_PARAM_BUFFER_SIZE, &packed->size, CU_LAUNCH_PARAM_END},
+                                  size};
+}
+
+static void visit_extra(struct codec *c, void *slot)
+{
+    if (!codec_presence(c, slot)) {
+        return;
+    }
+    void *bytes = NULL;
+    size_t size = 0;
+    if (!codec_decodes(c)) {
+        read_extra(c, slot_get(slot), &bytes, &size);
+    }
+    size = codec_number(c, size);
+    codec_array(c, (void *)&bytes, c->mode == CODEC_KEY ? 0 : size, 1, CODEC_IN);
+    if (codec_decodes(c)) {
+        struct packed_arguments *packed = codec_allocate(c, sizeof(*packed));
+        if (packed) {
+            fill_extra(packed, bytes, size);
+        }
+        slot_set(slot, packed);
+    }
+}
+
+void codec_kernel_arguments(struct codec *c, CUfunction function, void *slot, void *extra_slot)
+{
+    visit_list(c, function, slot);
+    if (extra_slot) {
+        visit_extra(c, extra_slot);
+    }
+}
+
+static void return_extra(struct codec *c, void *slot)
+{
+    void *bytes = NULL;
+    size_t size = 0;
+    void *const *extra = (void *const *)codec_number(c, (uintptr_t)slot_get(slot));
+    if (!extra) {
+        return;
+    }
+    if (!codec_decodes(c)) {
+        read_extra(c, extra, &bytes, &size);
+    }
+    size = codec_number(c, size);
+    codec_returned(c, (void *)&bytes, size);
+    if (codec_decodes(c)) {
+        struct packed_arguments *packed = codec_stand_in(c, (uintptr_t)extra, sizeof(*packed));
+        if (packed) {
+            fill_extra(packed, bytes, size);
+        }
+        slot_set(slot, packed);
+    }
+}
+
+void codec_kernel_arguments_reply(struct codec *c, CUfunction function, void *slot,
+                                  void *extra_slot)
+{
+    if (codec_number(c, slot_get(slot) != NULL)) {
+        const uint32_t *sizes;
+        size_t count = argument_count(c, function, &sizes);
+        void **values = codec_returned(c, slot, count * sizeof(void *));
+        for (size_t i = 0; values && i < count; i++) {
+            codec_returned(c, (void *)&values[i], codec_number(c, sizes ? sizes[i] : 0));
+        }
+    }
+    return_extra(c, extra_slot);
+}
+
+void codec_layout_reply(struct codec *c, const uint32_t *count, const uint32_t **sizes)
+{
+    if (count && sizes) {
+        codec_returned(c, (void *)sizes, *count * sizeof(**sizes));
+    }
+}
+
+void codec_launch_config(struct codec *c, void *slot)
+{
+    CUlaunchConfig *config = codec_array(c, slot, 1, sizeof(*config), CODEC_IN);
+    if (!config) {
+        return;
+    }
+    CUlaunchAttribute *attributes =
+        codec_array(c, (void *)&config->attrs, config->numAttrs, sizeof(*attributes), CODEC_IN);
+    for (size_t i = 0; attributes && i < config->numAttrs; i++) {
+        if (attributes[i].id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+            CUgraphDeviceNode *node = &attributes[i].value.deviceUpdatableKernelNode.devNode;
+            codec_add_output(c, (void *)node, sizeof(CUgraphDeviceNode));
+        }
+    }
+}
+
+void codec_launch_list(struct codec *c, void *slot, size_t count)
+{
+    CUDA_LAUNCH_PARAMS *launches = codec_array(c, slot, count, sizeof(*launches), CODEC_IN);
+    for (size_t i = 0; launches && i < count; i++) {
+        visit_list(c, launches[i].function, (void *)&launches[i].kernelParams);
+    }
+}

@@ -1,0 +1,211 @@
+#include "exchange.h"
+
+#include "util.h"
+
+#include <errno.h>
+#include <signal.h>
+
+void exchange_init(struct exchange *exchange, struct stream *stream,
+                   const struct exchange_policy *policy)
+{
+    /* In glibc, locks and conditions of zeros are initialised ones. */
+    memset(exchange, 0, sizeof(*exchange));
+    exchange->stream = stream;
+    exchange->policy = policy;
+}
+
+void exchange_break(struct exchange *exchange, int error)
+{
+    if (atomic_exchange(&exchange->broken, true)) {
+        return;
+    }
+    exchange->policy->on_broken(error);
+    SCOPED_LOCK(&exchange->lock);
+    for (size_t lane = 0; lane < MAX_LANES; lane++) {
+        pthread_cond_signal(&exchange->mailboxes[lane].changed);
+    }
+}
+
+/* Returns a message for a lane, or NULL after any other. */
+static struct message *read_message(struct exchange *exchange)
+{
+    struct message_header header;
+    struct message *message = NULL;
+    if (stream_read(exchange->stream, &header, sizeof(header))) {
+        errno = EBADMSG;
+        if (header.size <= MAX_MESSAGE_BYTES && header.lane < MAX_LANES) {
+            message = malloc(sizeof(*message) + header.size);
+        }
+    }
+    if (!message || !stream_read(exchange->stream, message->payload, header.size)) {
+        exchange_break(exchange, errno);
+    } else {
+        *message = (struct message){.header = header};
+        exchange->messages_read++;
+        if (exchange->policy->inspect(message)) {
+            return message;
+        }
+    }
+    free(message);
+    return NULL;
+}
+
+static bool ensure_attended(struct exchange *exchange, unsigned int lane)
+{
+    struct mailbox *mailbox = &exchange->mailboxes[lane];
+    if (!mailbox->attended && mailbox->first) {
+        mailbox->attended = exchange->policy->attend(lane);
+        return mailbox->attended;
+    }
+    return true;
+}
+
+/* Called and returns with the lock held. True if a thread that was asleep now has work. */
+static bool read_and_post(struct exchange *exchange)
+{
+    exchange->reading = true;
+    pthread_mutex_unlock(&exchange->lock);
+    struct message *message = read_message(exchange);
+    pthread_mutex_lock(&exchange->lock);
+    exchange->reading = false;
+    if (!message) {
+        return false;
+    }
+    struct mailbox *mailbox = &exchange->mailboxes[message->header.lane];
+    *(mailbox->first ? &mailbox->last->next : &mailbox->first) = message;
+    mailbox->last = message;
+    bool was_idle = mailbox->sleeping || !mailbox->attended;
+    if (!ensure_attended(exchange, message->header.lane)) {
+        pthread_mutex_unlock(&exchange->lock);
+        exchange_break(exchange, EAGAIN);
+        pthread_mutex_lock(&exchange->lock);
+    }
+    pthread_cond_signal(&mailbox->changed);
+    return was_idle;
+}
+
+static void sleep_on(struct exchange *exchange, struct mailbox *mailbox, bool may_read)
+{
+    if (may_read) {
+        mailbox->next_sleeper = exchange->sleepers;
+        exchange->sleepers = mailbox;
+    }
+    mailbox->sleeping = true;
+    pthread_cond_wait(&mailbox->changed, &exchange->lock);
+    mailbox->sleeping = false;
+    for (struct mailbox **link = &exchange->sleepers; *link; link = &(*link)->next_sleeper) {
+        if (*link == mailbox) {
+            *link = mailbox->next_sleeper;
+            break;
+        }
+    }
+}
+
+static void wake_a_reader(struct exchange *exchange)
+{
+    if (exchange->sleepers && !exchange->reading) {
+        pthread_cond_signal(&exchange->sleepers->changed);
+    }
+}
+
+struct message *exchange_receive(struct exchange *exchange, unsigned int lane, bool may_read)
+{
+    struct mailbox *mailbox = &exchange->mailboxes[lane];
+    bool passed_on = false;
+    SCOPED_LOCK(&exchange->lock);
+    while (!mailbox->first && !exchange->broken) {
+        if (may_read && !exchange->reading && !passed_on) {
+            passed_on = read_and_post(exchange) && !exchange->policy->readers_leave;
+        } else {
+            sleep_on(exchange, mailbox, may_read);
+            passed_on = false;
+        }
+    }
+    if (exchange->policy->readers_leave) {
+        wake_a_reader(exchange);
+    }
+    struct message *message = mailbox->first;
+    mailbox->first = message ? message->next : NULL;
+    return message;
+}
+
+bool exchange_poll(struct exchange *exchange)
+{
+    bool found = false;
+    bool passed_on = false;
+    SCOPED_LOCK(&exchange->lock);
+    while (!passed_on && !exchange->reading && !exchange->broken &&
+           stream_is_readable(exchange->stream)) {
+        passed_on = read_and_post(exchange);
+        found = true;
+    }
+    if (!passed_on || exchange->policy->readers_leave) {
+        wake_a_reader(exchange);
+    }
+    return found;
+}
+
+int exchange_join(struct exchange *exchange, unsigned int first, unsigned int end)
+{
+    SCOPED_LOCK(&exchange->lock);
+    for (unsigned int lane = first; lane < end; lane++) {
+        if (!exchange->mailboxes[lane].attended) {
+            exchange->mailboxes[lane].attended = true;
+            return (int)lane;
+        }
+    }
+    return -1;
+}
+
+void exchange_leave(struct exchange *exchange, unsigned int lane)
+{
+    pthread_mutex_lock(&exchange->lock);
+    exchange->mailboxes[lane].attended = false;
+    bool attended = ensure_attended(exchange, lane);
+    wake_a_reader(exchange);
+    pthread_mutex_unlock(&exchange->lock);
+    if (!attended) {
+        exchange_break(exchange, EAGAIN);
+    }
+}
+
+bool exchange_write(struct exchange *exchange, const void *messages, size_t size)
+{
+    if (!exchange->broken && !stream_write(exchange->stream, messages, size)) {
+        exchange_break(exchange, errno);
+    }
+    return !exchange->broken;
+}
+
+bool exchange_send(struct exchange *exchange, struct message_header header, const void *payload,
+                   size_t size)
+{
+    header.size = (uint32_t)size;
+    return exchange_write(exchange, &header, sizeof(header)) &&
+           exchange_write(exchange, payload, size);
+}
+
+void message_begin(struct buffer *buffer)
+{
+    buffer->size = sizeof(struct message_header);
+}
+
+void message_end(struct buffer *buffer, struct message_header header)
+{
+    header.size = (uint32_t)(buffer->size - sizeof(header));
+    memcpy(buffer->data, &header, sizeof(header));
+}
+
+bool start_thread(void *(*run)(void *), void *argument)
+{
+    sigset_t blocked;
+    sigset_t saved;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &saved);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, run, argument) == 0 && pthread_detach(thread) == 0;
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    return started;
+}

@@ -1,0 +1,205 @@
+/* Finds, sends and applies the changes to a mirror's regions. */
+#include "mirror.h"
+
+#include "clock.h"
+#include "util.h"
+
+#include <errno.h>
+
+enum {
+    WORD_BYTES = 8,
+    LINE_WORDS = 8,
+    LINE_BYTES = LINE_WORDS * WORD_BYTES,
+    BLOCK_BYTES = 4096,
+    MAX_CHANGES_BYTES = 4 << 20,
+    /* After comparing this much, the lock is let go, and the peer hears that we are alive. */
+    MAX_SCAN_BYTES = 64 << 20,
+    IDLE_SHARE = 200,
+    MAX_IDLE_SECONDS = 60,
+};
+
+/* A message is an array of these. */
+struct changed_line {
+    uint64_t address;
+    uint64_t mask; /* a bit for each byte that changed */
+    uint64_t words[LINE_WORDS];
+};
+
+static char *twin_at(const struct region *region, uintptr_t address)
+{
+    return region->twin + (address - page_floor(region->start));
+}
+
+static uint64_t mask_within(const struct region *region, uintptr_t line)
+{
+    if (line + LINE_BYTES <= region->start || line >= region->end) {
+        return 0;
+    }
+    uint64_t mask = UINT64_MAX;
+    if (line < region->start) {
+        mask <<= region->start - line;
+    }
+    if (line + LINE_BYTES > region->end) {
+        mask &= UINT64_MAX >> (line + LINE_BYTES - region->end);
+    }
+    return mask;
+}
+
+static uint64_t bit_for_each_nonzero_byte(uint64_t word)
+{
+    const uint64_t low_bits = 0x7f7f7f7f7f7f7f7fU;
+    uint64_t high_bits = (((word & low_bits) + low_bits) | word) & ~low_bits;
+    return (high_bits * 0x0002040810204081U) >> 56;
+}
+
+static uint64_t byte_for_each_bit(uint8_t bits)
+{
+    uint64_t spread = (bits * 0x0101010101010101U) & 0x8040201008040201U;
+    return (((spread + 0x7f7f7f7f7f7f7f7fU) >> 7) & 0x0101010101010101U) * 0xff;
+}
+
+static bool compare_block(const struct region *region, uintptr_t address, const uint64_t *content,
+                          struct buffer *changes)
+{
+    uint64_t *twin = (uint64_t *)twin_at(region, address);
+    if (memcmp(content, twin, BLOCK_BYTES) == 0) {
+        return true;
+    }
+    for (size_t first = 0; first < BLOCK_BYTES / WORD_BYTES; first += LINE_WORDS) {
+        struct changed_line line = {.address = address + (first * WORD_BYTES)};
+        for (size_t i = 0; i < LINE_WORDS; i++) {
+            /* Read once: what is sent and what the twin keeps must be the same. */
+            line.words[i] = __atomic_load_n(&content[first + i], __ATOMIC_RELAXED);
+            line.mask |= bit_for_each_nonzero_byte(line.words[i] ^ twin[first + i])
+                         << (i * WORD_BYTES);
+        }
+        line.mask &= mask_within(region, line.address);
+        if (line.mask) {
+            struct changed_line *place = buffer_extend(changes, sizeof(line));
+            if (!place) {
+                return false;
+            }
+            *place = line;
+            memcpy(twin + first, line.words, LINE_BYTES);
+        }
+    }
+    return true;
+}
+
+/* Moves *cursor on, to zero once all is done. False if memory ran out. */
+static bool collect(struct mirror *mirror, uintptr_t *cursor, bool with_borrowed,
+                    struct buffer *changes)
+{
+    SCOPED_LOCK(&mirror->lock);
+    struct region region = {0};
+    for (size_t scanned = 0; scanned < MAX_SCAN_BYTES && changes->size < MAX_CHANGES_BYTES;) {
+        if (*cursor >= region.end) {
+            region = mirror_next_locked(mirror, *cursor);
+        }
+        if (region.kind == REGION_NONE) {
+            *cursor = 0;
+            break;
+        }
+        if (!region.twin || (region.kind == REGION_BORROWED && !with_borrowed)) {
+            *cursor = region.end;
+            continue;
+        }
+        uintptr_t block = larger(*cursor, region.start) & ~(uintptr_t)(BLOCK_BYTES - 1);
+        uint64_t copy[BLOCK_BYTES / WORD_BYTES];
+        bool fragile = mirror->fragile_kinds & (1U << region.kind);
+        if ((!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
+            !compare_block(&region, block, fragile ? copy : (const uint64_t *)block, changes)) {
+            return false;
+        }
+        *cursor = smaller(block + BLOCK_BYTES, region.end);
+        scanned += BLOCK_BYTES;
+    }
+    return true;
+}
+
+bool mirror_is_due(const struct mirror *mirror)
+{
+    return mirror->mirrored > 0 && now_ns() > mirror->next_due;
+}
+
+void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool with_borrowed)
+{
+    if (mirror->mirrored == 0) {
+        return;
+    }
+    SCOPED_BUFFER(changes);
+    int64_t start = now_ns();
+    for (uintptr_t cursor = 1; cursor != 0 && !exchange->broken;) {
+        message_begin(&changes);
+        if (!collect(mirror, &cursor, with_borrowed, &changes)) {
+            exchange_break(exchange, ENOMEM);
+        }
+        bool found = changes.size > sizeof(struct message_header);
+        if (found || cursor != 0) {
+            message_end(&changes, (struct message_header){.type = MESSAGE_MEMORY});
+            exchange_write(exchange, changes.data, changes.size);
+        }
+    }
+    int64_t end = now_ns();
+    mirror->next_due =
+        end + (int64_t)smaller((size_t)(end - start) * IDLE_SHARE, MAX_IDLE_SECONDS * SECOND);
+}
+
+/* A word changes all at once, for a thread or a kernel that is polling it. */
+static void blend(uint64_t *word, uint64_t value, uint64_t mask)
+{
+    if (mask == UINT64_MAX) {
+        __atomic_store_n(word, value, __ATOMIC_RELEASE);
+        return;
+    }
+    uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n(word, &old, (old & ~mask) | (value & mask), true,
+                                        __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+    }
+}
+
+static void apply_to_region(const struct region *region, const struct changed_line *line)
+{
+    uint64_t bits = region->twin ? line->mask & mask_within(region, line->address) : 0;
+    for (size_t i = 0; bits; i++, bits >>= WORD_BYTES) {
+        uint64_t mask = byte_for_each_bit((uint8_t)bits);
+        if (mask) {
+            uint64_t *twin = (uint64_t *)twin_at(region, line->address) + i;
+            *twin = (*twin & ~mask) | (line->words[i] & mask);
+            blend((uint64_t *)line->address + i, line->words[i], mask);
+        }
+    }
+}
+
+static bool changes_one_word(const struct changed_line *line)
+{
+    return line->mask &&
+           line->mask >> (__builtin_ctzll(line->mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
+}
+
+bool mirror_apply(struct mirror *mirror, const char *payload, size_t size)
+{
+    if (size % sizeof(struct changed_line) != 0) {
+        return false;
+    }
+    const struct changed_line *lines = (const struct changed_line *)payload;
+    const struct changed_line *end = lines + (size / sizeof(*lines));
+    SCOPED_LOCK(&mirror->lock);
+    /* A lone word may be a flag that says the rest is ready, so those go last. */
+    for (int lone_words = 0; lone_words <= 1; lone_words++) {
+        for (const struct changed_line *line = lines; line < end; line++) {
+            if (line->address % LINE_BYTES != 0 || line->address >= ADDRESS_SPACE_END) {
+                return false;
+            }
+            uintptr_t line_end = line->address + LINE_BYTES;
+            /* Bytes of a region that has just been freed are dropped. */
+            for (uintptr_t next = line->address;
+                 changes_one_word(line) == lone_words && next < line_end;) {
+                struct region region = mirror_next_locked(mirror, next);
+                apply_to_region(&region, line);
+                next = region.kind == REGION_NONE ? line_end : region.end;
+            }
+        }
+    }
+    return true;
+}

@@ -1,0 +1,63 @@
+/* Keeps host memory that the GPU can reach the same in the client and in its worker.
+ *
+ * Each side keeps a twin of every region: the content that the two last agreed on. It sends the
+ * bytes that differ from the twin, and only those, because the program and the GPU may be writing
+ * to neighbouring bytes. Page protection could not do this: it sees nothing that the GPU writes,
+ * and makes read(2) into the memory fail.
+ */
+#ifndef CUPATCH_MIRROR_H
+#define CUPATCH_MIRROR_H
+
+#include "exchange.h"
+
+struct region {
+    uintptr_t start;
+    uintptr_t end;
+    enum region_kind kind;
+    unsigned int flags; /* of cuMemHostAlloc */
+    char *twin;         /* from the start of the first page */
+};
+
+struct mirror {
+    pthread_mutex_t lock;
+    struct region *regions; /* sorted, and never overlapping */
+    size_t count;
+    /* How many regions need comparing. */
+    atomic_size_t mirrored;
+    _Atomic int64_t next_due;
+    /* Regions of these kinds (a mask of 1 << kind) can be unmapped without notice. They are read
+     * through `read_safely`, which returns false where they were. */
+    unsigned int fragile_kinds;
+    bool (*read_safely)(void *destination, uintptr_t source, size_t size);
+};
+
+/* The twin starts as zeros. Replaces whatever part of other regions it overlaps. */
+bool mirror_add(struct mirror *mirror, struct region region);
+void mirror_remove(struct mirror *mirror, uintptr_t start);
+
+/* The first region that ends after `address`; its kind is REGION_NONE if there is none. */
+struct region mirror_next(struct mirror *mirror, uintptr_t address);
+struct region mirror_next_locked(const struct mirror *mirror, uintptr_t address);
+/* The region that holds `address`, likewise. */
+struct region mirror_find(struct mirror *mirror, uintptr_t address);
+
+/* Sends this side's changes. Needs the exchange's send_lock. */
+void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool with_borrowed);
+
+/* Whether it is time to look for changes that no call has announced. Looking takes about half a
+ * per cent of a core, however much memory there is. */
+bool mirror_is_due(const struct mirror *mirror);
+
+/* Applies a MESSAGE_MEMORY. False if it is malformed. */
+bool mirror_apply(struct mirror *mirror, const char *payload, size_t size);
+
+/* Makes a range readable, writable and zero, without touching the rest of its edge pages. */
+bool memory_open_zeroed(uintptr_t start, uintptr_t end);
+/* Gives back the whole pages of a range, and keeps their addresses reserved. */
+void memory_close(uintptr_t start, uintptr_t end);
+/* Maps a range from a file in which each byte's offset is its address. */
+bool memory_share(uintptr_t start, uintptr_t end, int fd);
+/* Reserves addresses that must be free. */
+bool memory_reserve(uintptr_t start, uintptr_t end);
+
+#endif

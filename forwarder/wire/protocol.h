@@ -1,0 +1,118 @@
+/* What a client and its worker say to each other. Both ends must be the same release, so this may
+ * change freely; nothing here is stored. */
+#ifndef CUPATCH_PROTOCOL_H
+#define CUPATCH_PROTOCOL_H
+
+#include "function_table.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define PROTOCOL_MAGIC "cupatch"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    MAX_TOKEN_BYTES = 256,
+    MAX_MESSAGE_BYTES = 1 << 30,
+    /* A lane is a thread of the client with its twin in the worker. */
+    MAX_THREAD_LANES = 4096,
+    /* These follow, for threads of the driver that call back into the client. */
+    MAX_CALLBACK_LANES = 256,
+    MAX_LANES = MAX_THREAD_LANES + MAX_CALLBACK_LANES,
+    CALLBACK_ARGUMENTS = 6,
+
+    HANDSHAKE_TIMEOUT_MS = 5000,
+    HEARTBEAT_INTERVAL_MS = 1000,
+    /* A client that is waiting gives up on a worker that says nothing for this long. */
+    SILENCE_TIMEOUT_MS = 15000,
+};
+
+/* The worker keeps all that it maps in two zones, and the client keeps out of them. The driver
+ * insists on the low one; the client picks the other. */
+#define LOW_ZONE_START ((uintptr_t)8 << 30)
+#define LOW_ZONE_END ((uintptr_t)2 << 40)
+#define ZONE_BYTES ((uintptr_t)16 << 40)
+#define FIRST_ZONE_START (2 * ZONE_BYTES)
+#define LAST_ZONE_START (6 * ZONE_BYTES)
+#define ADDRESS_SPACE_END (((uintptr_t)1 << 47) - 4096)
+
+/* The first 16 bytes of a hello, and all of a verdict, must mean the same in every release. */
+struct hello {
+    char magic[8];
+    uint32_t version;
+    uint32_t reserved;
+    uint64_t api_digest;
+    uint64_t zone_start;
+    char token[MAX_TOKEN_BYTES]; /* padded with zeros */
+};
+
+struct verdict {
+    char magic[8];
+    char refusal[504]; /* empty if the client is accepted */
+};
+
+/* Follows an accepting verdict. Over a unix socket, the descriptors of shared memory come first. */
+struct welcome {
+    int32_t driver_version;
+    uint8_t has_function[DESCRIBED_FUNCTION_COUNT];
+};
+
+enum message_type {
+    MESSAGE_CALL,            /* to the worker: encoded arguments */
+    MESSAGE_REPLY,           /* to the client: encoded outputs */
+    MESSAGE_CALLBACK,        /* to the client: struct callback_request */
+    MESSAGE_CALLBACK_RETURN, /* to the worker: the result, a uint64_t */
+    MESSAGE_LANE_END,        /* to the worker */
+    MESSAGE_MEMORY,          /* either way: changes to mirrored memory */
+    MESSAGE_REGION,          /* to the client: struct region_change */
+    MESSAGE_OUTPUT,          /* to the client: text for the descriptor in `status` */
+    MESSAGE_HEARTBEAT,       /* to the client */
+};
+
+enum call_flag {
+    CALL_QUEUED = 1,
+    /* The program may look at what the device wrote once this call returns. */
+    CALL_SHOWS_DEVICE_WRITES = 2,
+    /* The reply should bring the failure of an earlier queued call, if there is one. */
+    CALL_TAKES_FAILURE = 4,
+};
+
+struct message_header {
+    uint32_t size; /* of the payload */
+    uint8_t type;
+    uint8_t flags;
+    uint16_t lane;
+    uint16_t function; /* in a reply, the queued call that failed */
+    uint16_t queued_failure;
+    int32_t status;
+};
+
+enum callback_kind { CALLBACK_PLAIN, CALLBACK_LOG, CALLBACK_NOTIFICATION };
+
+struct callback_request {
+    uint64_t function;
+    uint64_t arguments[CALLBACK_ARGUMENTS];
+    /* If bytes follow this structure, this argument is to point at them. */
+    uint64_t pointer_argument;
+};
+
+enum region_kind {
+    REGION_NONE,
+    /* Pinned memory that both processes map. Every other kind is mirrored. */
+    REGION_SHARED,
+    REGION_PINNED,
+    /* The driver's own: managed memory, or host memory from a pool or cuMemMap. */
+    REGION_MANAGED,
+    /* The program's own, pinned with cuMemHostRegister. */
+    REGION_REGISTERED,
+    /* The program's own and pageable, but a graph copies to or from it. */
+    REGION_BORROWED,
+};
+
+struct region_change {
+    uint64_t start;
+    uint64_t size;
+    uint64_t kind; /* REGION_NONE removes it */
+};
+
+#endif
