@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 from tests.support import tools
 
 PROGRAMS = Path(__file__).parent / "programs"
+LIBRARIES = ("cublas", "cublaslt", "nccl", "nvml")
+# NCCL opens sockets of its own, even for one rank.
+os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +31,8 @@ def workload(cuda_program):
     def workload(name):
         if name == "static-cudart":
             return [cuda_program("vector.cu")]
-        return [sys.executable, PROGRAMS / "workloads.py", name]
+        script = "libraries.py" if name in LIBRARIES else "workloads.py"
+        return [sys.executable, PROGRAMS / script, name]
 
     return workload
 

@@ -19,6 +19,7 @@ def clean_environment():
 
 def run(command, env=None, status=0, timeout=240, **options):
     """Run a command with `env` added, and check its status unless that is None."""
+    options.setdefault("input", "")
     done = subprocess.run(
         [str(word) for word in command],
         env=clean_environment() | {name: str(value) for name, value in (env or {}).items()},

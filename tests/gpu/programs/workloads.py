@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -60,6 +61,52 @@ def gpt2(dtype="float32"):
         return_dict_in_generate=True,
     )
     return [output.sequences.tolist(), digest(output.logits[-1].float().cpu().numpy())]
+
+
+def gpt2_bfloat16():
+    return gpt2("bfloat16")
+
+
+def small_network():
+    torch = deterministic_torch()
+    layers = torch.nn.Linear(256, 512), torch.nn.GELU(), torch.nn.Linear(512, 8)
+    return torch, torch.nn.Sequential(*layers).cuda(), torch.randn(64, 256).cuda()
+
+
+def compiled():
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1")
+        torch, model, inputs = small_network()
+        with torch.no_grad():
+            output = torch.compile(lambda x: model(x).sin() * 2)(inputs)
+            assert torch.allclose(output, model(inputs).sin() * 2, atol=1e-5)
+        return digest(output.cpu().numpy())
+
+
+def graph():
+    torch, model, inputs = small_network()
+    captured = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(inputs)
+        with torch.cuda.graph(captured):
+            output = model(inputs)
+    results = []
+    for _ in range(3):
+        inputs.copy_(torch.randn(64, 256))
+        captured.replay()
+        results.append(digest(output.cpu().numpy()))
+    return results
+
+
+def distributed():
+    torch, model, inputs = small_network()
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+    torch.nn.parallel.DistributedDataParallel(model)(inputs).sum().backward()
+    torch.distributed.all_reduce(inputs)
+    torch.distributed.barrier(device_ids=[0])
+    torch.distributed.destroy_process_group()
+    return [digest(tensor.cpu().numpy()) for tensor in (inputs, model[0].weight.grad)]
 
 
 def cupy():

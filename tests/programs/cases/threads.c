@@ -273,3 +273,18 @@ CASE(uninitialised_program_asks_for_blocking_launches)
     CUdeviceptr bad = 8;
     SHOW(LAUNCH("add", stream, &bad, INT(1), INT(1)));
 }
+
+/* Stops half-way until its input has a line or ends, so that a test can act meanwhile. */
+CASE(counts_until_told)
+{
+    CUdeviceptr device = device_zeros(4);
+    for (int i = 0; i < 2000; i++) {
+        MUST(LAUNCH("add", stream, &device, INT(1), INT(1)));
+        if (i == 1000) {
+            puts("ready");
+            fflush(stdout);
+            getchar();
+        }
+    }
+    SHOW(read_int(device));
+}

@@ -1,0 +1,131 @@
+"""On a GPU, a client that has none gives the native results."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from tests.gpu.conftest import LIBRARIES, PROGRAMS, last_json
+from tests.support import cases, drivers, tools
+from tests.support.server import Server, wait_until
+
+LAPTOP = ["unshare", "--map-root-user", "--mount"] if os.getuid() else ["unshare", "--mount"]
+WORKLOADS = "compiled resnet gpt2 gpt2_bfloat16 distributed jax cupy graph static-cudart".split()
+RUNTIME_CASES = PROGRAMS / "runtime_cases.cu"
+SECONDS = int(os.environ.get("CUPATCH_TEST_SECONDS", "200"))
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    running = {}
+
+    def server_for(transport):
+        if transport not in running:
+            log = tmp_path_factory.mktemp("server") / "calls.log"
+            running[transport] = (
+                Server(transport, drivers.fetch("system"), env={"CUPATCH_LOG": log}),
+                log,
+            )
+        return running[transport]
+
+    yield server_for
+    for server, _ in running.values():
+        server.__exit__()
+
+
+def show_log(path):
+    lines = path.read_text().splitlines() if path.exists() else []
+    failed = [line.split(" ", 3)[-1] for line in lines if re.search(r"refused|= (?!0$|600$)", line)]
+    print(
+        f"--- {path}: failures, then the end",
+        *list(dict.fromkeys(failed))[-25:],
+        *lines[-12:],
+        sep="\n",
+    )
+
+
+@pytest.fixture
+def remotely(servers, tmp_path):
+    """Runs a command on a machine with no GPU. pytest shows both logs if the test fails."""
+
+    def remotely(transport, command):
+        server, server_log = servers(transport)
+        server_log.write_text("")
+        launcher = [*LAPTOP, PROGRAMS / "laptop.sh", *tools.CUPATCH, "run", "--remote", server.url]
+        variables = server.credentials | {"CUPATCH_LOG": tmp_path / "calls.log"}
+        try:
+            done = tools.run([*launcher, "--", *command], variables, timeout=SECONDS)
+            print(done.stderr[-2000:])
+            return done
+        finally:
+            show_log(tmp_path / "calls.log")
+            show_log(server_log)
+            print(server.messages()[-200:])
+
+    return remotely
+
+
+@pytest.mark.parametrize(
+    ("name", "transport"),
+    [*((name, t) for name in (*WORKLOADS, *LIBRARIES) for t in ("unix", "tcp")), ("resnet", "tls")],
+)
+def test_workload(name, transport, workload, native_output, remotely):
+    done = remotely(transport, workload(name))
+    assert last_json(done.stdout) == last_json(native_output(workload(name)))
+    assert "cupatch:" not in done.stderr
+
+
+@pytest.fixture(scope="session")
+def case(program, cuda_program, made_once):
+    def compile_kernels(path):
+        tools.run(["nvcc", "-x", "cu", "-ptx", "-o", path, cases.KERNELS])
+
+    def case(name):
+        if name in cases.names_in([RUNTIME_CASES]):
+            return [cuda_program(RUNTIME_CASES.name, "-lcuda"), name]
+        kernels = made_once("kernels", "kernels.ptx", compile_kernels)
+        return [program(*cases.SOURCES, *cases.cuda_flags()), kernels, name]
+
+    return case
+
+
+@pytest.mark.parametrize("transport", ["unix", "tcp"])
+@pytest.mark.parametrize("name", cases.names_in([*cases.SOURCES, RUNTIME_CASES]))
+@pytest.mark.timeout(90)
+def test_case(name, transport, case, native_output, remotely):
+    expected = native_output(case(name))
+    done = remotely(transport, case(name))
+    assert (done.stdout, done.stderr) == (expected, "")
+    assert expected.endswith("done\n")
+
+
+@pytest.mark.parametrize("way_name", ["auditor", "bundle"])
+def test_over_a_local_driver(way_name, real_driver, way_for, workload, native_output, servers):
+    server, log = servers("unix")
+    log.write_text("")
+    variables = {"CUPATCH_REMOTE": server.url, "CUPATCH_DRIVER": real_driver}
+    done = way_for(way_name, real_driver).run(workload("static-cudart"), env=variables)
+    assert done.stdout == native_output(workload("static-cudart"))
+    assert len(re.findall(r"cuLaunchKernel\w* = 0", log.read_text())) == 50
+
+
+def test_eight_clients_and_the_memory_of_a_killed_one(case, real_driver):
+    def gpu_processes():
+        query = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
+        return {int(pid) for pid in subprocess.check_output(query, text=True).split()}
+
+    with Server("tcp", real_driver) as server:
+        clients = [server.start(case("counts_until_told")) for _ in range(8)]
+        for client in clients:
+            assert client.stdout.readline() == "ready\n"
+        workers = set(server.workers())
+        assert len(workers) == 8
+        holding = workers & gpu_processes()
+        clients[0].kill()
+        wait_until(lambda: len(server.workers()) == 7)
+        assert len(workers & gpu_processes()) == max(len(holding) - 1, 0)
+        print(f"{len(holding)} workers held GPU memory")
+        for client in clients[1:]:
+            assert client.communicate("go\n") == ("read_int(device) = 2000\ndone\n", "")
+        clients[0].communicate()
