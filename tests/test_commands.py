@@ -103,9 +103,10 @@ def test_env_keeps_other_auditors_and_tunables(program):
     assert "=glibc.malloc.check=0:glibc.rtld.optional_static_tls=" in text
 
 
-@pytest.mark.parametrize("part", ["audit", "client"])
+@pytest.mark.parametrize("part", ["audit", "client", "shim"])
 def test_path(part):
-    assert Path(tools.cupatch("path", part).stdout.rstrip("\n")).read_bytes()[:4] == b"\x7fELF"
+    path = Path(tools.cupatch("path", part).stdout.rstrip("\n"))
+    assert (path / "libcuda.so.1" if part == "shim" else path).read_bytes()[:4] == b"\x7fELF"
 
 
 def totals(demo_output):

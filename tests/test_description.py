@@ -2,23 +2,45 @@ import pytest
 
 import cupatch
 from cupatch.forwarder.api import description
+from cupatch.forwarder.generate import status_page
+from tests.support.tools import ROOT
 
 
 @pytest.fixture(scope="session")
-def functions():
-    return {function.name: function for function in description.describe(["gcc"])}
+def header():
+    return description.read_header(["gcc"])
 
 
-def test_every_described_function_is_in_the_driver_of_that_release(functions, download):
+@pytest.fixture(scope="session")
+def functions(header):
+    return {function.name: function for function in description.describe(header)}
+
+
+def test_described_functions_are_the_exports_of_that_releases_driver(functions, download):
     exports = {entry.name for entry in cupatch.analyze(download("595")).entries}
-    assert len(functions) > 650
-    assert set(functions) <= exports
+    assert {name for name, function in functions.items() if function.in_driver_api} == exports
 
 
-def test_a_function_with_no_class_is_an_error(monkeypatch):
+def test_a_function_with_no_class_is_an_error(header, monkeypatch):
     monkeypatch.setattr(description, "category_of", lambda name: None)
     with pytest.raises(description.DescriptionError, match="has no class"):
-        description.describe(["gcc"])
+        description.describe(header)
+
+
+def test_a_pointer_with_no_rule_is_an_error(header, monkeypatch):
+    monkeypatch.setattr(description.arguments, "BY_FUNCTION", ())
+    with pytest.raises(description.DescriptionError, match="needs a rule"):
+        description.describe(header)
+
+
+def test_nine_functions_in_ten_work_remotely(functions):
+    working, total = status_page.coverage(list(functions.values()))
+    assert working / total >= 0.9
+
+
+def test_the_manuals_table_is_current(functions):
+    page = status_page.page(list(functions.values()))
+    assert (ROOT / "docs/functions.md").read_text() == f"{page}\n"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from tests.support import tools
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -50,3 +51,6 @@ def test_main_uses(source, repository, download, linked, tmp_path):
     run(linked("plain.c"), 4, LD_LIBRARY_PATH="bundle", CUPATCH_COUNTS="b")
     assert tools.read_counts(tmp_path / "a") == {"cuDriverGetVersion": 3}
     assert tools.read_counts(tmp_path / "b") == {"cuDriverGetVersion": 4}
+    with Server("tls", driver, cupatch=[command]) as server:
+        remote = ["run", "--remote", server.url, "--", linked("plain.c")]
+        assert run(command, *remote, **server.credentials) == "12020\n"

@@ -30,7 +30,7 @@ _NVML_QUERIES = (
     "nvmlDeviceOnSameBoard"
 )
 _NVML_LEFT_OUT = (
-    "*Vgpu* *Grid* *Conf[CO]* *Instance* *Topology?[ep]* *HicVersion *DriverBranch *Sessions "
+    "*Vgpu* *Grid* *ConfComputeGpu* *Instance* *Topology?[ep]* *HicVersion *DriverBranch *Sessions "
     "*ProcessDetailList *GspFirmwareVersion *AccountingPids *RetiredPages *RetiredPages_v2 "
     "*ProcessesUtilizationInfo *PgpuMetadataString *SramUnique*"
 )

@@ -44,7 +44,10 @@ static int connect_by(const struct sockaddr *address, socklen_t size, int64_t de
 {
     /* A blocking connect, unlike any other, waits for room in a unix socket's backlog. */
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    int error = fd < 0 ? errno : EINTR;
+    if (fd < 0) {
+        return -1;
+    }
+    int error = EINTR;
     while (error == EINTR) {
         int64_t left = deadline - now_ns();
         struct timeval timeout = {left / SECOND, ((left % SECOND) / MICROSECOND) | 1};
@@ -58,7 +61,7 @@ static int connect_by(const struct sockaddr *address, socklen_t size, int64_t de
     if (error == 0) {
         return fd;
     }
-    close_on_leaving(&fd);
+    close(fd);
     errno = error == EINPROGRESS || error == EALREADY || error == EAGAIN ? ETIMEDOUT : error;
     return -1;
 }

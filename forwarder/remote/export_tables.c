@@ -77,7 +77,7 @@ static bool place_jump(uintptr_t address, void *target)
     /* endbr64; movabs $target, %rax; jmp *%rax */
     unsigned char code[] = {0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
     slot_set(code + 6, target);
-    if (!host_memory_in_zones(address, sizeof(code)) ||
+    if (!address || !host_memory_in_zones(address, sizeof(code)) ||
         !memory_open_zeroed(address, address + sizeof(code))) {
         return false;
     }

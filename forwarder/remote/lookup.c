@@ -86,7 +86,7 @@ CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVers
     const cuuint64_t known_flags =
         CU_GET_PROC_ADDRESS_LEGACY_STREAM | CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     if (!symbol || !pfn || flags & ~known_flags ||
-        (welcome && cudaVersion > welcome->driver_version)) {
+        (welcome && cudaVersion > welcome->last_lookup_version)) {
         return CUDA_ERROR_INVALID_VALUE;
     }
     struct choice choice = {0};
@@ -109,6 +109,12 @@ CUresult client_cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVers
 
 CUresult client_cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
 {
-    CUresult result = client_cuGetProcAddress_v2(symbol, pfn, cudaVersion, flags, NULL);
-    return result == CUDA_SUCCESS && !*pfn ? CUDA_ERROR_NOT_FOUND : result;
+    void *found = NULL;
+    CUresult result =
+        client_cuGetProcAddress_v2(symbol, pfn ? &found : NULL, cudaVersion, flags, NULL);
+    if (!found) {
+        return result == CUDA_SUCCESS ? CUDA_ERROR_NOT_FOUND : result;
+    }
+    *pfn = found;
+    return CUDA_SUCCESS;
 }

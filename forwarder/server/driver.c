@@ -35,9 +35,15 @@ const char *driver_load(const char *path, struct welcome *welcome)
     }
     driver_path = path;
     resolve(library, false);
-    if (!DRIVER(cuDriverGetVersion) || DRIVER(cuDriverGetVersion)(&welcome->driver_version) != 0) {
+    int version;
+    if (!DRIVER(cuDriverGetVersion) || DRIVER(cuDriverGetVersion)(&version) != 0) {
         return "it does not say its version";
     }
+    /* 595 refuses versions later than its own, and 535 does not. */
+    void *unused;
+    bool refuses =
+        DRIVER(cuGetProcAddress) && DRIVER(cuGetProcAddress)("cuInit", &unused, INT_MAX, 0) != 0;
+    welcome->last_lookup_version = refuses ? version : INT_MAX;
     for (size_t i = 0; i < DESCRIBED_FUNCTION_COUNT; i++) {
         welcome->has_function[i] = driver_functions[i] != NULL;
     }

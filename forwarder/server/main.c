@@ -259,7 +259,8 @@ static bool take_settings(char **argv)
         snprintf(server.token, sizeof(server.token), "%s", token);
         explicit_bzero(token, strlen(token));
     }
-    if (*argv[4] && !(server.tls = tls_server_context(argv[4], argv[5]))) {
+    server.tls = *argv[4] ? tls_server_context(argv[4], argv[5]) : NULL;
+    if (*argv[4] && !server.tls) {
         warn("%s cannot be used for TLS: %s.", argv[4], tls_error(NULL));
         return false;
     }

@@ -61,7 +61,7 @@ static const char *offered_gpu(const char *wanted, size_t length)
     char *end;
     unsigned long index = strtoul(wanted, &end, 10);
     if (end != wanted) {
-        return index < offered_count ? offered[index] : NULL;
+        return index < MAX_GPUS ? offered[index] : NULL;
     }
     const char *match = NULL;
     for (size_t i = 0; length > strlen("GPU-") && i < offered_count; i++) {
@@ -88,7 +88,8 @@ static bool confine_to_offered(void)
             break;
         }
         fits &= buffer_append(&list, ",", i > 0) && buffer_append(&list, gpu, strlen(gpu));
-        wanted = wanted ? wanted + length + (wanted[length] == ',') : NULL;
+        wanted = wanted ? strchrnul(wanted, ',') : NULL;
+        wanted = wanted && *wanted ? wanted + 1 : wanted;
     }
     return fits && buffer_append(&list, "", 1) && setenv(VISIBLE_DEVICES, list.data, 1) == 0;
 }
@@ -96,8 +97,9 @@ static bool confine_to_offered(void)
 void variables_init(void)
 {
     static char *list;
-    is_restricted = getenv(VISIBLE_DEVICES) != NULL;
-    list = is_restricted ? strdup(getenv(VISIBLE_DEVICES)) : NULL;
+    const char *own_setting = getenv(VISIBLE_DEVICES);
+    is_restricted = own_setting != NULL;
+    list = own_setting ? strdup(own_setting) : NULL;
     char *rest = NULL;
     for (const char *gpu = list ? strtok_r(list, ",", &rest) : NULL;
          gpu && offered_count < MAX_GPUS; gpu = strtok_r(NULL, ",", &rest)) {

@@ -107,7 +107,7 @@ static bool collect(struct mirror *mirror, uintptr_t *cursor, bool with_borrowed
         uintptr_t block = larger(*cursor, region.start) & ~(uintptr_t)(BLOCK_BYTES - 1);
         uint64_t copy[BLOCK_BYTES / WORD_BYTES];
         bool fragile = mirror->fragile_kinds & (1U << region.kind);
-        if ((!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
+        if (block && (!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
             !compare_block(&region, block, fragile ? copy : (const uint64_t *)block, changes)) {
             return false;
         }

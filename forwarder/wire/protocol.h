@@ -53,7 +53,8 @@ struct verdict {
 
 /* Follows an accepting verdict. Over a unix socket, the descriptors of shared memory come first. */
 struct welcome {
-    int32_t driver_version;
+    /* cuGetProcAddress refuses a later version than this. */
+    int32_t last_lookup_version;
     uint8_t has_function[DESCRIBED_FUNCTION_COUNT];
 };
 

@@ -22,13 +22,14 @@ def wait_until(condition, seconds=20):
 
 
 class Server:
-    def __init__(self, transport, driver, *options, env=None, prefix=(), host="127.0.0.1"):
+    def __init__(
+        self, transport, driver, *options, env=None, cupatch=tools.CUPATCH, host="127.0.0.1"
+    ):
         self._folder = tempfile.TemporaryDirectory(prefix="cupatch-")
         self.folder = Path(self._folder.name)
         listen = f"unix:{self.folder}/socket" if transport == "unix" else f"{transport}://{host}:0"
         command = [
-            *prefix,
-            *tools.CUPATCH,
+            *cupatch,
             "serve",
             "--listen",
             listen,

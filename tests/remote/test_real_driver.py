@@ -1,0 +1,84 @@
+"""A real driver's own answers, through a server. It needs no GPU to give them."""
+
+import sys
+
+import pytest
+
+import cupatch
+from cupatch.forwarder.api import behaviour, description
+from tests.support import tools
+from tests.support.server import TRANSPORTS, Server
+from tests.support.ways import run_natively
+
+CUDA_PYTHON = """
+from cuda.bindings import driver as d
+print(d.cuDriverGetVersion(), d.cuInit(0), d.cuDeviceGetCount())
+print(d.cuMemAlloc(8), d.cuCtxGetCurrent())
+print([(d.cuGetErrorName(error), d.cuGetErrorString(error)) for error in d.CUresult])
+"""
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def served(request, download):
+    with Server(request.param, download("595")) as server:
+        yield server, download("595")
+
+
+def test_cuda_python(served):
+    server, driver = served
+    command = [sys.executable, "-c", CUDA_PYTHON]
+    done = server.run(command)
+    assert (done.stdout, done.stderr) == (run_natively(driver, command).stdout, "")
+    assert "13020" in done.stdout
+
+
+def test_static_runtime(served, program):
+    server, driver = served
+    libraries = [
+        tools.cuda_folder() / "lib/libcudart_static.a",
+        "-ldl",
+        "-lrt",
+        "-pthread",
+        "-lstdc++",
+    ]
+    command = [program("runtime.c", *libraries)]
+    done = server.run(command)
+    assert (done.stdout, done.stderr) == (run_natively(driver, command).stdout, "")
+
+
+@pytest.mark.parametrize("name", ["run", "auditor", "bundle", "auditor-over-bundle"])
+@pytest.mark.parametrize("local_driver", [False, True])
+def test_every_way_in_forwards_and_counts_once(
+    name, local_driver, served, download, way_for, linked, tmp_path
+):
+    """The local driver is an older one, whose own answer would be another."""
+    server, _ = served
+    way = way_for(name, download("535"))
+    variables = server.credentials | {"CUPATCH_REMOTE": server.url}
+    if local_driver:
+        variables["CUPATCH_DRIVER"] = way.bundle / "libcuda.so.1" if way.bundle else way.driver
+    assert way.count([linked("plain.c"), 9], tmp_path, env=variables) == (
+        "13020\n",
+        {"cuDriverGetVersion": 9},
+    )
+    _, counts = way.count(
+        [linked("routes.c"), "cuGetProcAddress_v2", "itself"], tmp_path, env=variables
+    )
+    assert counts == {"cuGetProcAddress_v2": 2, "cuDriverGetVersion": 1000}
+
+
+@pytest.mark.parametrize("release", ["535", "595"])
+def test_every_lookup_gives_the_servers_answer(release, download, program):
+    driver = download(release)
+    exports = {entry.name for entry in cupatch.analyze(driver).entries} - set(behaviour.UNDECLARED)
+    names = "\n".join(sorted({*exports, *map(description.base_name, exports), "cuNoSuchFunction"}))
+
+    def answers(output):
+        return [line for line in output.splitlines() if not line.startswith("dlsym")]
+
+    command = [program("lookups.c", "-ldl")]
+    with Server("unix", driver) as server:
+        remote = answers(server.run(command, input=names).stdout)
+    native = answers(run_natively(driver, command, input=names).stdout)
+    assert len(native) > 5000
+    assert [pair for pair in zip(remote, native, strict=True) if pair[0] != pair[1]] == []
