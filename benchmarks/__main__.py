@@ -1,25 +1,43 @@
-"""./dev bench [--driver LIB] [PART...]"""
+"""./dev bench [--driver LIB] [--peer PREFIX] [--round-trip MS] [PART...]"""
 
 from __future__ import annotations
 
 import argparse
+import shlex
 import tempfile
 from pathlib import Path
 
 import cupatch
 from benchmarks.interception import Interception
+from benchmarks.remote import Remote
 from cupatch.errors import DriverNotFoundError
 from tests.support.drivers import fetch
 
 _WITHOUT_GPU = ["calls", "startup", "tools"]
+_LOCAL = [*_WITHOUT_GPU, "gpt2"]
+_REMOTE = ["transfers", "models", "start"]
 
 parser = argparse.ArgumentParser(prog="./dev bench")
 parser.add_argument("--driver", help="default: the system's, or else a downloaded 595")
 parser.add_argument(
-    "parts", nargs="*", help=f"default: {' '.join(_WITHOUT_GPU)}; on a GPU also gpt2"
+    "--peer", default="", metavar="PREFIX", help="runs a command on another forwarder"
+)
+parser.add_argument(
+    "--round-trip",
+    type=float,
+    action="append",
+    default=[],
+    metavar="MS",
+    help="also run the models with this delay",
+)
+parser.add_argument(
+    "parts",
+    nargs="*",
+    help=f"default: {' '.join(_WITHOUT_GPU)}. On a GPU also gpt2, and remote ({' '.join(_REMOTE)})",
 )
 arguments = parser.parse_args()
-if unknown := set(arguments.parts) - {*_WITHOUT_GPU, "gpt2"}:
+parts = [*(arguments.parts or _WITHOUT_GPU), *(_REMOTE if "remote" in arguments.parts else [])]
+if unknown := set(parts) - {*_LOCAL, *_REMOTE, "remote"}:
     parser.error(f"no such part: {', '.join(unknown)}")
 
 try:
@@ -28,6 +46,12 @@ except DriverNotFoundError:
     driver = cupatch.analyze(fetch("595"))
 print(f"Driver {driver.version}")
 with tempfile.TemporaryDirectory() as folder:
-    benchmark = Interception(Path(driver.path), Path(folder))
-    for part in arguments.parts or _WITHOUT_GPU:
-        getattr(benchmark, part)()
+    if local_parts := [part for part in _LOCAL if part in parts]:
+        interception = Interception(Path(driver.path), Path(folder))
+        for part in local_parts:
+            getattr(interception, part)()
+    if remote_parts := [part for part in _REMOTE if part in parts]:
+        peer = shlex.split(arguments.peer)
+        with Remote(Path(driver.path), Path(folder), peer, arguments.round_trip) as remote:
+            for part in remote_parts:
+                getattr(remote, part)()

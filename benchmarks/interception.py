@@ -10,11 +10,9 @@ from functools import partial
 from pathlib import Path
 
 import cupatch
-from benchmarks.measure import Setup, interleave, report
+from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report
 from cupatch.audit.launcher import auditor_path
 
-HERE = Path(__file__).parent
-CUPATCH = [sys.executable, "-m", "cupatch"]
 _PROCESSES_PER_WAY = 5
 # A child inherits its parent's peak memory, so a small process must start the command.
 _TIMER = """
@@ -87,24 +85,21 @@ class Interception:
     def gpt2(self) -> None:
         """Processes differ more than turns do, so each way has several, which stay up."""
 
-        def token_milliseconds(processes: list[subprocess.Popen[str]]) -> float:
-            processes.append(process := processes.pop(0))
-            assert process.stdin and process.stdout
-            print(file=process.stdin, flush=True)
-            return float(process.stdout.readline())
+        def token_milliseconds(processes: list[Resident]) -> float:
+            processes.append(processes.pop(0))
+            return processes[0].ask("gpt2")
 
+        # Cores differ by more than what is measured, so all take their turns on the same one.
+        command = (sys.executable, str(HERE / "models.py"), "--one-core")
         with ExitStack() as stack:
-
-            def start(setup: Setup) -> subprocess.Popen[str]:
-                command, pipe = [sys.executable, str(HERE / "gpt2.py")], subprocess.PIPE
-                return stack.enter_context(
-                    subprocess.Popen(
-                        command, env=setup.environment(), stdin=pipe, stdout=pipe, text=True
-                    )
-                )
-
             trials = {
-                name: partial(token_milliseconds, [start(setup) for _ in range(_PROCESSES_PER_WAY)])
+                name: partial(
+                    token_milliseconds,
+                    [
+                        stack.enter_context(Resident(setup, *command))
+                        for _ in range(_PROCESSES_PER_WAY)
+                    ],
+                )
                 for name, setup in self.setups.items()
                 if "no tap" not in name
             }

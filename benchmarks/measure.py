@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CUPATCH = [sys.executable, "-m", "cupatch"]
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,35 @@ class Setup:
 
     def wall_milliseconds(self, *command: str) -> float:
         start = time.perf_counter()
-        self.output(*command)
+        try:
+            self.output(*command)
+        except subprocess.CalledProcessError:
+            return math.nan
         return (time.perf_counter() - start) * 1e3
+
+
+class Resident(subprocess.Popen[str]):
+    """A program that stays up between its turns, and answers each line with a number."""
+
+    def __init__(self, setup: Setup, *command: str) -> None:
+        pipe = subprocess.PIPE
+        words = [*setup.prefix, *command]
+        super().__init__(words, env=setup.environment(), stdin=pipe, stdout=pipe, text=True)
+
+    def tell(self, test: str) -> None:
+        assert self.stdin
+        # Not through the buffer, which would fail again on closing if the program has died.
+        with suppress(BrokenPipeError):
+            os.write(self.stdin.fileno(), f"{test}\n".encode())
+
+    def answer(self) -> float:
+        """NaN once the program has failed."""
+        assert self.stdout
+        return float(self.stdout.readline() or "nan")
+
+    def ask(self, test: str) -> float:
+        self.tell(test)
+        return self.answer()
 
 
 def interleave(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
@@ -45,6 +79,9 @@ def report(title: str, samples: Mapping[str, list[float]]) -> None:
     print(f"\n{title:44}{'median':>10}{'quartiles':>20}{'added':>10}{'ratio':>8}")
     baseline = statistics.median(next(iter(samples.values())))
     for name, values in samples.items():
+        if any(map(math.isnan, values)):
+            print(f"  {name:42}{'failed':>10}")
+            continue
         low, median, high = statistics.quantiles(values, method="inclusive")
         spread = f"{low:.2f} to {high:.2f}"
         difference = f"{median - baseline:+10.2f}{median / baseline:8.3f}"

@@ -5,6 +5,7 @@
 #include "guard.h"
 #include "last_words.h"
 #include "remote.h"
+#include "stats.h"
 #include "util.h"
 
 static bool counting;
@@ -19,8 +20,20 @@ static void start(void)
     started = true;
     guard_hold_across_fork(counts_restart_in_child);
     forwarding = setting("CUPATCH_REMOTE") != NULL;
+    const char *stats = setting("CUPATCH_STATS");
+    stats_enabled = stats && !same_text(stats, "0");
     const char *pattern = setting("CUPATCH_COUNTS");
     counting = pattern && counts_init(pattern);
+}
+
+static void report(enum last_words_moment moment)
+{
+    if (counting) {
+        counts_write(moment);
+    }
+    if (moment != LAST_WORDS_UNLOADING) {
+        stats_report();
+    }
 }
 
 __attribute__((constructor)) static void on_load(void)
@@ -30,8 +43,8 @@ __attribute__((constructor)) static void on_load(void)
         SCOPED_GUARD;
         start();
     }
-    if (counting) {
-        last_words_init(counts_write);
+    if (counting || stats_enabled) {
+        last_words_init(report);
     }
     if (forwarding) {
         remote_show_device_file();

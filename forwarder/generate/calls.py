@@ -82,13 +82,18 @@ def _expand(template: str, name: str) -> str:
     return re.sub(r"\$(\w+)", r"a->\1", template.replace("$$", f"${name}"))
 
 
+def _goes_by_value(parameter: Parameter, passing: Passing | None) -> bool:
+    if isinstance(passing, Address | HostMemory):
+        return isinstance(passing, Address)
+    return not (parameter.pointee or parameter.is_callback)
+
+
 def _request(function: Function) -> list[str]:
     parameters = {parameter.name: parameter for parameter in function.prototype.parameters}
     statements = [
         f"codec_value(c, &a->{name}, sizeof(a->{name}))"
         for name, parameter in parameters.items()
-        if not (parameter.pointee or parameter.is_callback)
-        or isinstance(function.passing[name], Address)
+        if _goes_by_value(parameter, function.passing.get(name))
     ]
     streams = [name for name, parameter in parameters.items() if parameter.type_name == "CUstream"]
     if function.category is Category.COPY and streams:

@@ -1,16 +1,15 @@
 /* Decides for each call whether it is answered here, queued or awaited. */
-#include "calls.h"
+#include "call.h"
 
 #include "call_log.h"
+#include "clock.h"
 #include "host_memory.h"
 #include "memo.h"
 #include "remote.h"
 #include "remote_entries.h"
-#include "session.h"
+#include "stats.h"
 
 #include <errno.h>
-
-enum { COPY_PIECE_BYTES = 16 << 20 };
 
 static _Atomic uint64_t epochs[SHARED_EPOCH_COUNT];
 /* During a capture, what succeeded before may fail, so nothing is assumed. */
@@ -18,13 +17,6 @@ static atomic_int captures;
 static atomic_bool initialised;
 static bool forked_after_init;
 static bool launches_block;
-
-struct call {
-    unsigned int function;
-    void *arguments;
-    const struct call_description *description;
-    struct lane *lane;
-};
 
 static bool is_capturing(CUstream stream)
 {
@@ -51,6 +43,7 @@ void remote_calls_restart_in_child(void)
 {
     forked_after_init = initialised;
     memo_restart_in_child();
+    stats_restart_in_child();
 }
 
 static void advance(unsigned int mask)
@@ -82,8 +75,9 @@ static int no_worker(const struct call *call)
     return is_nvml(call) ? (int)NVML_ERROR_DRIVER_NOT_LOADED : (int)CUDA_ERROR_DEVICE_UNAVAILABLE;
 }
 
-static int refused(const struct call *call, const struct codec *codec)
+static int refused(const struct call *call)
 {
+    const struct codec *codec = &call->codec;
     if (codec->reason) {
         remote_explain(call->function, codec->reason);
     }
@@ -104,14 +98,14 @@ static bool may_remember(const struct call *call)
 }
 
 /* False if this call has to make a round trip whatever is known. */
-static bool make_key(const struct call *call, struct codec *codec, struct buffer *key)
+static bool make_key(struct call *call, struct buffer *key)
 {
+    struct codec *codec = &call->codec;
     codec_start_encoding(codec, key, CODEC_KEY);
     codec_number(codec, call->function);
     codec_number(codec, call->description->depends_on & EPOCH_THREAD ? call->lane->epoch : 0);
     call->description->request(codec, call->arguments);
-    bool has_effects_here =
-        codec->outputs.size > 0 || codec->carries_memory || codec->copies_host_to_host;
+    bool has_effects_here = codec->outputs.size > 0 || codec->copies_host_to_host;
     return codec_ok(codec) && (call->description->effects & EFFECT_REPEATABLE || !has_effects_here);
 }
 
@@ -150,33 +144,32 @@ static void note_result(const struct call *call, int status, bool queued_call_fa
     advance(call->description->advances | (failed && !is_nvml(call) ? EPOCH_STATE : 0));
 }
 
-static struct message *await_reply(const struct call *call, const struct codec *codec,
-                                   struct buffer *request)
+static void end_request(const struct call *call, struct buffer *request, uint8_t flags)
+{
+    message_end(request, (struct message_header){.type = MESSAGE_CALL,
+                                                 .flags = flags,
+                                                 .lane = (uint16_t)call->lane->number,
+                                                 .function = (uint16_t)call->function});
+}
+
+static void send_awaited(struct call *call, struct buffer *request, bool with_pinned_memory)
 {
     unsigned int effects = call->description->effects;
-    bool reads_host = effects & EFFECT_READS_HOST;
-    bool shows_writes = effects & EFFECT_SHOWS_DEVICE_WRITES || codec->must_wait_for_stream ||
-                        codec->copies_host_to_host || (reads_host && launches_block);
+    bool reads_host = with_pinned_memory && effects & EFFECT_READS_HOST;
+    bool shows_writes = effects & EFFECT_SHOWS_DEVICE_WRITES || call->codec.must_wait_for_stream ||
+                        call->codec.copies_host_to_host || (reads_host && launches_block);
     bool takes_failure = !(effects & EFFECT_NEEDS_NO_INIT) && call->lane->callback_depth == 0 &&
                          function_table[call->function].category != CATEGORY_INTERNAL;
-    uint8_t flags =
-        (shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) | (takes_failure ? CALL_TAKES_FAILURE : 0);
-    message_end(request,
-                (struct message_header){0, MESSAGE_CALL, flags, (uint16_t)call->lane->number,
-                                        (uint16_t)call->function, 0, 0});
+    end_request(call, request,
+                (with_pinned_memory && shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) |
+                    (takes_failure ? CALL_TAKES_FAILURE : 0));
     enum host_changes changes = reads_host ? SEND_PINNED_CHANGES : SEND_NO_CHANGES;
     captures += (effects & EFFECT_BEGINS_CAPTURE) != 0;
     advance(call->description->advances);
 
-    const char *name = function_table[call->function].name;
-    CALL_LOG("lane %u %s ...", call->lane->number, name);
-    struct message *reply = session_await(call->lane, request,
-                                          effects & EFFECT_RUNS_GRAPH ? SEND_ALL_CHANGES : changes);
-    if (reply) {
-        CALL_LOG("lane %u %s = %d", call->lane->number, name, reply->header.status);
-        note_result(call, reply->header.status, reply->header.queued_failure != 0);
-    }
-    return reply;
+    CALL_LOG("lane %u %s ...", call->lane->number, function_table[call->function].name);
+    call->sent_at = stats_enabled ? now_ns() : 0;
+    session_send(request, effects & EFFECT_RUNS_GRAPH ? SEND_ALL_CHANGES : changes);
 }
 
 static void remember(const struct call *call, struct buffer *key, uint64_t stamp,
@@ -190,35 +183,22 @@ static void remember(const struct call *call, struct buffer *key, uint64_t stamp
 }
 
 /* `key` is NULL for a call that is not to be remembered. */
-static int send_call(const struct call *call, struct buffer *key, uint64_t stamp,
-                     bool known_to_succeed)
+static int take_reply(struct call *call, struct buffer *key, uint64_t stamp)
 {
-    SCOPED_BUFFER(request);
-    SCOPED_CODEC(codec, &client_side);
-    message_begin(&request);
-    codec_start_encoding(&codec, &request, CODEC_ENCODE);
-    call->description->request(&codec, call->arguments);
-    if (!codec_ok(&codec)) {
-        return refused(call, &codec);
-    }
-    if (known_to_succeed) {
-        message_end(&request, (struct message_header){0, MESSAGE_CALL, CALL_QUEUED,
-                                                      (uint16_t)call->lane->number,
-                                                      (uint16_t)call->function, 0, 0});
-        if (session_queue(&request, call->description->effects & EFFECT_READS_HOST)) {
-            CALL_LOG("lane %u %s queued", call->lane->number, function_table[call->function].name);
-            return CUDA_SUCCESS;
-        }
-    }
-
-    struct message *reply = await_reply(call, &codec, &request);
+    struct message *reply = session_await(call->lane);
     if (!reply) {
         return no_worker(call);
     }
-    int status = with_queued_failure(call, &reply->header);
-    if (!call_decode_reply(&codec, call->function, call->arguments, reply->header.status,
-                           reply->payload, reply->header.size)) {
-        status = refused(call, &codec);
+    const struct message_header *header = &reply->header;
+    CALL_LOG("lane %u %s = %d", call->lane->number, function_table[call->function].name,
+             header->status);
+    stats_count(call->function, HANDLED_AWAITED, stats_enabled ? now_ns() - call->sent_at : 0);
+    note_result(call, header->status, header->queued_failure != 0);
+
+    int status = with_queued_failure(call, header);
+    if (!call_decode_reply(&call->codec, call->function, call->arguments, header->status,
+                           reply->payload, header->size)) {
+        status = refused(call);
     }
     if (key && status == CUDA_SUCCESS) {
         remember(call, key, stamp, reply);
@@ -227,63 +207,108 @@ static int send_call(const struct call *call, struct buffer *key, uint64_t stamp
     return status;
 }
 
+static int encode_request(struct call *call, struct buffer *request)
+{
+    message_begin(request);
+    codec_start_encoding(&call->codec, request, CODEC_ENCODE);
+    call->description->request(&call->codec, call->arguments);
+    return codec_ok(&call->codec) ? CUDA_SUCCESS : refused(call);
+}
+
+static int send_call(struct call *call, struct buffer *key, uint64_t stamp, bool known_to_succeed)
+{
+    SCOPED_BUFFER(request);
+    int status = encode_request(call, &request);
+    if (status != CUDA_SUCCESS) {
+        return status;
+    }
+    if (known_to_succeed) {
+        end_request(call, &request, CALL_QUEUED);
+        if (session_queue(&request, call->description->effects & EFFECT_READS_HOST)) {
+            CALL_LOG("lane %u %s queued", call->lane->number, function_table[call->function].name);
+            stats_count(call->function, HANDLED_QUEUED, 0);
+            return CUDA_SUCCESS;
+        }
+    }
+    send_awaited(call, &request, true);
+    return take_reply(call, key, stamp);
+}
+
 static int dispatch(struct call *call)
 {
+    SCOPED_BUFFER(key);
+    SCOPED_BUFFER(answer);
+    bool has_key = may_remember(call) && make_key(call, &key);
+    uint64_t stamp = has_key ? stamp_of(call->description->depends_on) : 0;
+    bool known = has_key && memo_find(&key, stamp, &answer);
+    if (known && call->description->effects & EFFECT_REPEATABLE) {
+        stats_count(call->function, HANDLED_LOCALLY, 0);
+        bool decoded = call_decode_reply(&call->codec, call->function, call->arguments, 0,
+                                         answer.data, answer.size);
+        return decoded ? CUDA_SUCCESS : refused(call);
+    }
+    codec_deinit(&call->codec);
+    codec_init(&call->codec, &client_side);
+    return send_call(call, has_key ? &key : NULL, stamp, known);
+}
+
+static int call_init(struct call *call, unsigned int function, void *arguments)
+{
+    call->function = function;
+    call->arguments = arguments;
+    call->description = &call_table[function];
+    codec_init(&call->codec, &client_side);
     if (forked_after_init && !(call->description->effects & EFFECT_NEEDS_NO_INIT)) {
         return CUDA_ERROR_NOT_INITIALIZED;
     }
     call->lane = session_lane();
-    if (!call->lane) {
-        return no_worker(call);
-    }
-    SCOPED_BUFFER(key);
-    SCOPED_BUFFER(answer);
-    SCOPED_CODEC(codec, &client_side);
-    if (!may_remember(call) || !make_key(call, &codec, &key)) {
-        return send_call(call, NULL, 0, false);
-    }
-    uint64_t stamp = stamp_of(call->description->depends_on);
-    bool known = memo_find(&key, stamp, &answer);
-    if (known && call->description->effects & EFFECT_REPEATABLE) {
-        bool decoded =
-            call_decode_reply(&codec, call->function, call->arguments, 0, answer.data, answer.size);
-        return decoded ? CUDA_SUCCESS : refused(call, &codec);
-    }
-    return send_call(call, &key, stamp, known);
+    return call->lane ? CUDA_SUCCESS : no_worker(call);
+}
+
+struct unnoticed unnoticed_enter(void)
+{
+    struct unnoticed unnoticed = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &unnoticed.cancel_state);
+    return unnoticed;
+}
+
+void unnoticed_leave(const struct unnoticed *unnoticed)
+{
+    pthread_setcancelstate(unnoticed->cancel_state, NULL);
+    errno = unnoticed->saved_errno;
 }
 
 int remote_call(unsigned int function, void *arguments)
 {
-    int saved_errno = errno;
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int status = dispatch(&(struct call){function, arguments, &call_table[function], NULL});
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
+    SCOPED_UNNOTICED;
+    struct call call;
+    int status = call_init(&call, function, arguments);
+    status = status == CUDA_SUCCESS ? dispatch(&call) : status;
+    codec_deinit(&call.codec);
     return status;
 }
 
-int remote_copy(unsigned int function, void *arguments, void *destination, void *source,
-                size_t *size)
+int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory)
 {
-    char *to = slot_get(destination);
-    char *from = slot_get(source);
-    size_t total = *size;
-    if (total <= COPY_PIECE_BYTES || captures > 0 || !to || !from ||
-        (host_memory_place((uintptr_t)to) != PLACE_PAGEABLE &&
-         host_memory_place((uintptr_t)from) != PLACE_PAGEABLE)) {
-        return remote_call(function, arguments);
-    }
-    /* The end goes first, so that a copy that runs off its allocation fails with nothing written.
-     */
-    int status = CUDA_SUCCESS;
-    size_t pieces = ((total - 1) / COPY_PIECE_BYTES) + 1;
-    for (size_t i = 0; i < pieces && status == CUDA_SUCCESS; i++) {
-        size_t offset = (i + pieces - 1) % pieces * COPY_PIECE_BYTES;
-        slot_set(destination, to + offset);
-        slot_set(source, from + offset);
-        *size = smaller(total - offset, COPY_PIECE_BYTES);
-        status = remote_call(function, arguments);
+    SCOPED_BUFFER(request);
+    int status = call_init(call, function, arguments);
+    status = status == CUDA_SUCCESS ? encode_request(call, &request) : status;
+    if (status == CUDA_SUCCESS) {
+        send_awaited(call, &request, with_pinned_memory);
+    } else {
+        codec_deinit(&call->codec);
     }
     return status;
+}
+
+int call_finish(struct call *call)
+{
+    int status = take_reply(call, NULL, 0);
+    codec_deinit(&call->codec);
+    return status;
+}
+
+bool call_may_be_captured(void)
+{
+    return captures > 0;
 }

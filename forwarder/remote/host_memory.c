@@ -55,6 +55,12 @@ bool host_memory_in_zones(uintptr_t start, size_t size)
            lies_within(start, size, LOW_ZONE_START, LOW_ZONE_END);
 }
 
+bool host_memory_map_staging(uintptr_t start, int shared_memory)
+{
+    return host_memory_in_zones(start, STAGING_BYTES) &&
+           memory_share(start, start + STAGING_BYTES, shared_memory);
+}
+
 enum memory_place host_memory_place(uintptr_t address)
 {
     enum region_kind kind = mirror_find(&mirror, address).kind;

@@ -10,6 +10,8 @@
 uintptr_t host_memory_reserve_zones(void);
 bool host_memory_in_zones(uintptr_t start, size_t size);
 
+bool host_memory_map_staging(uintptr_t start, int shared_memory);
+
 enum memory_place host_memory_place(uintptr_t address);
 
 /* Takes a MESSAGE_MEMORY or a MESSAGE_REGION. */

@@ -27,6 +27,7 @@ static struct session {
     size_t unanswered_calls;
     size_t unanswered_bytes;
     _Atomic int64_t last_sent;
+    atomic_bool staging_taken;
 } session;
 
 static struct connection connection;
@@ -37,7 +38,7 @@ static __thread struct lane *own_lane __attribute__((tls_model("initial-exec")))
 
 /* Sends the queue, and then `message` if there is one. The GPU runs behind the program anyway, so
  * it is right for queued calls to see pinned memory as it is now, and one comparison serves all. */
-static void flush(const struct buffer *message, enum host_changes changes)
+void session_send(const struct buffer *message, enum host_changes changes)
 {
     SCOPED_LOCK(&exchange.send_lock);
     pthread_mutex_lock(&session.queue_lock);
@@ -82,7 +83,7 @@ bool session_queue(const struct buffer *message, bool reads_host)
         }
     }
     if (send_now) {
-        flush(NULL, SEND_NO_CHANGES);
+        session_send(NULL, SEND_NO_CHANGES);
     }
     return true;
 }
@@ -95,7 +96,7 @@ static void send_small(const struct lane *lane, enum message_type type, uint64_t
     buffer_append(&message, &value, sizeof(value));
     message_end(&message,
                 (struct message_header){.type = (uint8_t)type, .lane = (uint16_t)lane->number});
-    flush(&message, changes);
+    session_send(&message, changes);
 }
 
 static void run_callback(struct lane *lane, struct message *message)
@@ -127,10 +128,8 @@ static struct message *run_callbacks_until_reply(struct lane *lane, bool expects
     return message;
 }
 
-struct message *session_await(struct lane *lane, const struct buffer *message,
-                              enum host_changes changes)
+struct message *session_await(struct lane *lane)
 {
-    flush(message, changes);
     struct message *reply = run_callbacks_until_reply(lane, true);
     /* Calls from a callback go ahead of queued ones, so their replies say nothing about those. */
     if (lane->callback_depth == 0) {
@@ -139,6 +138,22 @@ struct message *session_await(struct lane *lane, const struct buffer *message,
         session.unanswered_bytes = 0;
     }
     return reply;
+}
+
+char *session_take_staging(void)
+{
+    char *staging = (char *)connection.welcome.staging;
+    return staging && !atomic_exchange(&session.staging_taken, true) ? staging : NULL;
+}
+
+void session_give_back_staging(void)
+{
+    session.staging_taken = false;
+}
+
+struct traffic session_traffic(void)
+{
+    return (struct traffic){exchange.bytes_sent, exchange.bytes_received};
 }
 
 void session_advance_lane(struct lane *lane)
@@ -224,10 +239,10 @@ static void *tick(void *unused)
 
         if (has_calls) {
             sleep_ns(BATCH_GAP);
-            flush(NULL, SEND_NO_CHANGES);
+            session_send(NULL, SEND_NO_CHANGES);
         } else if (host_memory_is_due()) {
             /* A kernel may be polling what the program writes, with no call in between. */
-            flush(NULL, SEND_PINNED_CHANGES);
+            session_send(NULL, SEND_PINNED_CHANGES);
         }
         if (exchange_poll(&exchange) || has_calls) {
             last_busy = now_ns();
@@ -277,6 +292,9 @@ static bool open_session(void)
     uintptr_t zone = host_memory_reserve_zones();
     if (!zone || !connection_open(&connection, zone)) {
         return false;
+    }
+    if (!host_memory_map_staging(connection.welcome.staging, connection.shared_memory)) {
+        connection.welcome.staging = 0;
     }
     static const struct exchange_policy policy = {inspect, attend, on_broken, true};
     exchange_init(&exchange, &connection.stream, &policy);

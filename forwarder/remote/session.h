@@ -14,6 +14,11 @@ struct lane {
     unsigned int exit_rounds;
 };
 
+struct traffic {
+    uint64_t sent;
+    uint64_t received;
+};
+
 enum host_changes { SEND_NO_CHANGES, SEND_PINNED_CHANGES, SEND_ALL_CHANGES };
 
 /* Connects on first use. NULL if there is no worker, of which the user has been told. */
@@ -27,9 +32,17 @@ void session_advance_lane(struct lane *lane);
  * the GPU slows down. */
 bool session_queue(const struct buffer *message, bool reads_host);
 
-/* Sends a call now, runs the callbacks that it causes, and returns its reply for the caller to
- * free. NULL if the worker is lost. */
-struct message *session_await(struct lane *lane, const struct buffer *message,
-                              enum host_changes changes);
+void session_send(const struct buffer *message, enum host_changes changes);
+
+/* Runs the callbacks that the lane's oldest unanswered call causes, and returns its reply for the
+ * caller to free. NULL if the worker is lost. */
+struct message *session_await(struct lane *lane);
+
+/* STAGING_BYTES that the worker has at the same address; NULL if there are none, or they are in
+ * use. */
+char *session_take_staging(void);
+void session_give_back_staging(void);
+
+struct traffic session_traffic(void);
 
 #endif

@@ -163,7 +163,7 @@ void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
     if (failure) {
         refuse(stream, "load its driver", failure);
     }
-    host_memory_init(shared[1]);
+    welcome.staging = host_memory_init(shared[1]);
 
     if (!worker_send_verdict(stream, "") ||
         (is_unix &&

@@ -80,7 +80,6 @@ struct codec {
     bool call_succeeded;
 
     /* Found while visiting. */
-    bool carries_memory;
     bool must_wait_for_stream;
     bool source_is_host;
     bool copies_host_to_host;

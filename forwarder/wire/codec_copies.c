@@ -25,9 +25,8 @@ static enum carriage choose_carriage(struct codec *c, const struct box *box, boo
     if (place != PLACE_PAGEABLE) {
         return BY_ADDRESS;
     }
-    c->carries_memory = true;
     if (c->mode == CODEC_KEY) {
-        return BY_ADDRESS;
+        return BY_CONTENT;
     }
     if (!c->makes_graph_node && !(c->stream && c->side->is_capturing(c->stream))) {
         return BY_CONTENT;
@@ -40,25 +39,30 @@ static enum carriage choose_carriage(struct codec *c, const struct box *box, boo
     return BY_ADDRESS;
 }
 
-/* True if this is the worker, and the box now describes its packed copy. */
-static bool carry(struct codec *c, struct box *box, bool is_null, enum codec_direction direction)
+/* After BY_CONTENT, the worker's box describes its packed copy. */
+static enum carriage carry(struct codec *c, struct box *box, bool is_null,
+                           enum codec_direction direction)
 {
     enum carriage carriage =
         codec_decodes(c) ? BY_ADDRESS : choose_carriage(c, box, is_null, direction);
     if (codec_number(c, carriage) == BY_ADDRESS) {
-        return false;
+        return BY_ADDRESS;
     }
     /* Otherwise the driver has staged a pageable source by the time that it returns. */
     c->must_wait_for_stream |= c->stream && (direction == CODEC_OUT || c->reads_source_late);
-    codec_box(c, box, direction);
-    return codec_decodes(c);
+    if (c->mode != CODEC_KEY || direction == CODEC_OUT) {
+        codec_box(c, box, direction);
+    }
+    return BY_CONTENT;
 }
 
 void codec_host_memory(struct codec *c, void *slot, size_t size, enum codec_direction direction)
 {
-    char *start = (char *)codec_number(c, (uintptr_t)slot_get(slot));
-    struct box box = {start, size, 1, 1, size, size};
-    carry(c, &box, start == NULL, direction);
+    struct box box = {slot_get(slot), size, 1, 1, size, size};
+    /* Where pageable bytes came from makes no difference to the call. */
+    if (carry(c, &box, box.start == NULL, direction) == BY_ADDRESS) {
+        codec_value(c, (void *)&box.start, sizeof(box.start));
+    }
     if (codec_decodes(c)) {
         slot_set(slot, box.start);
     }
@@ -97,7 +101,7 @@ static void visit_operand(struct codec *c, struct operand operand, struct box bo
     if (!codec_decodes(c) && (rows_overlap || slices_overlap)) {
         codec_refuse(c, CUDA_ERROR_INVALID_VALUE, NULL);
     }
-    if (codec_ok(c) && carry(c, &box, base == 0, direction)) {
+    if (codec_ok(c) && carry(c, &box, base == 0, direction) == BY_CONTENT && codec_decodes(c)) {
         slot_set(slot, box.start);
         *operand.x = *operand.y = 0;
         *operand.pitch = box.width;

@@ -42,6 +42,7 @@ static struct message *read_message(struct exchange *exchange)
     } else {
         *message = (struct message){.header = header};
         exchange->messages_read++;
+        exchange->bytes_received += sizeof(header) + header.size;
         if (exchange->policy->inspect(message)) {
             return message;
         }
@@ -174,6 +175,7 @@ bool exchange_write(struct exchange *exchange, const void *messages, size_t size
     if (!exchange->broken && !stream_write(exchange->stream, messages, size)) {
         exchange_break(exchange, errno);
     }
+    exchange->bytes_sent += size;
     return !exchange->broken;
 }
 

@@ -47,10 +47,12 @@ struct exchange {
     atomic_bool broken;
     /* Held while composing and writing, so that messages leave in the order of their content. */
     pthread_mutex_t send_lock;
+    uint64_t bytes_sent;
 
     pthread_mutex_t lock;
     bool reading;
     _Atomic uint64_t messages_read;
+    uint64_t bytes_received;
     struct mailbox *sleepers;
     struct mailbox mailboxes[MAX_LANES];
 };

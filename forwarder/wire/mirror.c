@@ -177,6 +177,22 @@ static bool changes_one_word(const struct changed_line *line)
            line->mask >> (__builtin_ctzll(line->mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
 }
 
+/* `region` is the last one that was used. Bytes of a region that has just been freed are dropped.
+ */
+static void apply_line(const struct mirror *mirror, struct region *region,
+                       const struct changed_line *line)
+{
+    for (uintptr_t next = line->address; next < line->address + LINE_BYTES; next = region->end) {
+        if (next < region->start || next >= region->end) {
+            *region = mirror_next_locked(mirror, next);
+        }
+        if (region->kind == REGION_NONE) {
+            return;
+        }
+        apply_to_region(region, line);
+    }
+}
+
 bool mirror_apply(struct mirror *mirror, const char *payload, size_t size)
 {
     if (size % sizeof(struct changed_line) != 0) {
@@ -185,20 +201,21 @@ bool mirror_apply(struct mirror *mirror, const char *payload, size_t size)
     const struct changed_line *lines = (const struct changed_line *)payload;
     const struct changed_line *end = lines + (size / sizeof(*lines));
     SCOPED_LOCK(&mirror->lock);
+    struct region region = {0};
+    bool has_lone_words = false;
+    for (const struct changed_line *line = lines; line < end; line++) {
+        if (line->address % LINE_BYTES != 0 || line->address >= ADDRESS_SPACE_END) {
+            return false;
+        }
+        has_lone_words |= changes_one_word(line);
+        if (!changes_one_word(line)) {
+            apply_line(mirror, &region, line);
+        }
+    }
     /* A lone word may be a flag that says the rest is ready, so those go last. */
-    for (int lone_words = 0; lone_words <= 1; lone_words++) {
-        for (const struct changed_line *line = lines; line < end; line++) {
-            if (line->address % LINE_BYTES != 0 || line->address >= ADDRESS_SPACE_END) {
-                return false;
-            }
-            uintptr_t line_end = line->address + LINE_BYTES;
-            /* Bytes of a region that has just been freed are dropped. */
-            for (uintptr_t next = line->address;
-                 changes_one_word(line) == lone_words && next < line_end;) {
-                struct region region = mirror_next_locked(mirror, next);
-                apply_to_region(&region, line);
-                next = region.kind == REGION_NONE ? line_end : region.end;
-            }
+    for (const struct changed_line *line = lines; has_lone_words && line < end; line++) {
+        if (changes_one_word(line)) {
+            apply_line(mirror, &region, line);
         }
     }
     return true;

@@ -20,6 +20,7 @@ enum {
     MAX_CALLBACK_LANES = 256,
     MAX_LANES = MAX_THREAD_LANES + MAX_CALLBACK_LANES,
     CALLBACK_ARGUMENTS = 6,
+    STAGING_BYTES = 8 << 20,
 
     HANDSHAKE_TIMEOUT_MS = 5000,
     HEARTBEAT_INTERVAL_MS = 1000,
@@ -53,6 +54,8 @@ struct verdict {
 
 /* Follows an accepting verdict. Over a unix socket, the descriptors of shared memory come first. */
 struct welcome {
+    /* Shared memory, not pinned, through which large pageable copies go; or zero. */
+    uint64_t staging;
     /* cuGetProcAddress refuses a later version than this. */
     int32_t last_lookup_version;
     uint8_t has_function[DESCRIBED_FUNCTION_COUNT];

@@ -1,5 +1,6 @@
 """What only a remote client does: tables, variables, NVML, and what it refuses."""
 
+import re
 import sys
 
 import pytest
@@ -159,3 +160,42 @@ def test_env_never_prints_the_token(server):
     done = tools.cupatch("env", "--remote", server.url, env={"CUPATCH_TOKEN": "secret-value"})
     assert f"CUPATCH_REMOTE={server.url}" in done.stdout
     assert "secret-value" not in done.stdout
+
+
+def stats_of(server, text):
+    done = tools.cupatch(
+        "run", "--remote", server.url, "--stats", "--", *script(text), env=server.credentials
+    )
+    numbers = re.search(
+        r"(\d+) local, (\d+) queued and (\d+) awaited.* (\d+) bytes.* (\d+)\.", done.stderr
+    )
+    names = ("local", "queued", "awaited", "sent", "received")
+    trips = {name: int(count) for count, name in re.findall(r"(\d+) +[\d.]+  (\w+)", done.stderr)}
+    return dict(zip(names, map(int, numbers.groups()), strict=True)), trips
+
+
+LAUNCHES = """
+kernel, memory, device = c_void_p(), c_void_p(), c_int()
+cuda.cuModuleGetFunction(byref(kernel), open_context(), b"scale")
+assert cuda.cuMemHostAlloc(byref(memory), c_size_t({size}), 0) == 0
+for step in range({steps}):
+    memset(memory.value + (step + 1) * 8192, 1, 4096)
+    for _ in range(100):
+        cuda.cuCtxGetDevice(byref(device))
+        cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, byref(pointer(memory)), None)
+    assert cuda.cuCtxSynchronize() == 0
+"""
+
+
+def test_a_steady_step_makes_one_round_trip_for_its_one_wait(server):
+    short, _ = stats_of(server, LAUNCHES.format(size=1 << 20, steps=2))
+    long, trips = stats_of(server, LAUNCHES.format(size=1 << 20, steps=12))
+    assert long["awaited"] - short["awaited"] == 10
+    assert long["queued"] - short["queued"] == 1000
+    assert long["local"] - short["local"] == 1000
+    assert (trips["cuCtxSynchronize"], trips["cuLaunchKernel"]) == (12, 1)
+
+
+def test_a_small_change_in_a_gibibyte_of_pinned_memory_moves_kilobytes(server):
+    totals, _ = stats_of(server, LAUNCHES.format(size=1 << 30, steps=1))
+    assert totals["sent"] + totals["received"] < 40_000

@@ -39,6 +39,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
     )
+    parser.add_argument(
+        "--stats",
+        action="store_true",
+        help="with --remote, report round trips and bytes moved at exit (CUPATCH_STATS=1)",
+    )
 
 
 def run_variables(arguments: argparse.Namespace, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -46,6 +51,10 @@ def run_variables(arguments: argparse.Namespace, inherited: Mapping[str, str]) -
     variables = audit_variables(inherited, driver=arguments.driver, counts=arguments.counts)
     if url := arguments.remote or inherited.get("CUPATCH_REMOTE"):
         variables |= _remote_variables(url, inherited)
+    elif arguments.stats:
+        arguments.parser.error("--stats needs --remote")
+    if arguments.stats:
+        variables["CUPATCH_STATS"] = "1"
     if arguments.insecure:
         variables["CUPATCH_INSECURE"] = "1"
     return variables

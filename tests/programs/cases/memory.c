@@ -143,12 +143,33 @@ CASE(large_pageable_copies)
     MUST(cuMemcpy((CUdeviceptr)host, device, size));
     SHOW(checksum(host, size));
     memset(host, 0, size);
+    MUST(LAUNCH("add", stream, &device, INT(1000), INT(1)));
+    MUST(cuMemcpyDtoHAsync(host + 1, device, size - 1, stream));
+    MUST(cuStreamSynchronize(stream));
+    SHOW(checksum(host, size));
+    char *pinned = pinned_zeros(size);
+    MUST(cuMemcpy((CUdeviceptr)pinned, (CUdeviceptr)host, size));
+    SHOW(checksum(pinned, size));
+    memset(host, 0, size);
     SHOW(cuMemcpyHtoD(device, host, size + (20 << 20)));
     SHOW(read_int(device));
     host[0] = 5;
     SHOW(cuMemcpyDtoH(host, 0, 4));
     SHOW(host[0]);
     SHOW(cuMemcpyHtoD(device, NULL, 0));
+}
+
+CASE(small_pageable_source_may_change_at_once)
+{
+    CUdeviceptr device = device_zeros(4);
+    CUdeviceptr total = device_zeros(16);
+    for (int i = 0; i < 50; i++) {
+        int value = i;
+        MUST(cuMemcpyHtoDAsync(device, &value, 4, stream));
+        *(volatile int *)&value = -1;
+        MUST(cuMemcpyAsync(total + 4 * (i % 4), device, 4, stream));
+    }
+    SHOW(read_int(total) + 100 * read_int(total + 12));
 }
 
 CASE(copies_between_host_buffers)

@@ -1,0 +1,62 @@
+"""For each model's name on stdin, prints the milliseconds of a step or a token."""
+
+import functools
+import os
+import sys
+import time
+
+import torch
+
+TOKENS = 8
+STEPS = 4
+
+
+@functools.cache
+def gpt2():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config()).cuda().eval()
+    prompt = torch.arange(16, device="cuda")[None]
+    settings = {
+        "min_new_tokens": TOKENS,
+        "max_new_tokens": TOKENS,
+        "do_sample": False,
+        "pad_token_id": 0,
+    }
+    return lambda: model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), **settings
+    ), TOKENS
+
+
+@functools.cache
+def resnet():
+    import torchvision
+
+    model = torchvision.models.resnet18().cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+    batches, labels = torch.randn(2, 32, 3, 224, 224), torch.arange(32).cuda()
+    pinned = batches[0].pin_memory()
+
+    def train():
+        for step in range(STEPS):
+            # New bytes each step, as from a data loader: unchanged ones need not travel.
+            pinned.copy_(batches[step % 2])
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(pinned.cuda(non_blocking=True)), labels)
+            loss.backward()
+            optimizer.step()
+            loss.item()
+
+    return train, STEPS
+
+
+torch.manual_seed(0)
+torch.set_num_threads(1)
+for line in sys.stdin:
+    run, units = {"gpt2": gpt2, "resnet": resnet}[line.strip()]()
+    if "--one-core" in sys.argv:
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    start = time.perf_counter()
+    run()
+    torch.cuda.synchronize()
+    print((time.perf_counter() - start) * 1e3 / units, flush=True)

@@ -1,0 +1,167 @@
+/* network delay PORT MILLISECONDS   relays loopback connections to PORT with that round-trip time
+ *                                   added; prints its own port, and ends with its input
+ * network floor                     for each line on stdin, prints what a bare loopback connection
+ *                                   does: microseconds for "latency", and otherwise GB/s */
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { PIECE_BYTES = 1 << 18, PIECES = 1024, ROUND_TRIPS = 4000, TRANSFER_PIECES = 1024 };
+
+struct direction {
+    int from;
+    int to;
+    sem_t filled;
+    sem_t free;
+    struct piece {
+        double due;
+        ssize_t size;
+        char bytes[PIECE_BYTES];
+    } pieces[PIECES];
+};
+
+static double one_way_delay;
+static int server_port;
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int prompt(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return fd;
+}
+
+/* Connects to a port, or with port 0 listens on a free one and sets it. */
+static int loopback(int *port)
+{
+    struct sockaddr_in address = {AF_INET, htons(*port), {htonl(INADDR_LOOPBACK)}, {0}};
+    socklen_t size = sizeof(address);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (*port ? connect(fd, (void *)&address, size)
+              : bind(fd, (void *)&address, size) || listen(fd, 16) ||
+                    getsockname(fd, (void *)&address, &size)) {
+        perror("network");
+        exit(1);
+    }
+    *port = ntohs(address.sin_port);
+    return prompt(fd);
+}
+
+static void start(void *(*run)(void *), void *argument)
+{
+    pthread_create(&(pthread_t){0}, NULL, run, argument);
+}
+
+static void *deliver(void *argument)
+{
+    struct direction *direction = argument;
+    for (size_t i = 0; sem_wait(&direction->filled) == 0; i++, sem_post(&direction->free)) {
+        struct piece *piece = &direction->pieces[i % PIECES];
+        double left = piece->due - seconds();
+        if (left > 0) {
+            usleep((useconds_t)(left * 1e6));
+        }
+        if (piece->size <= 0 || send(direction->to, piece->bytes, piece->size, MSG_NOSIGNAL) < 0) {
+            break;
+        }
+    }
+    shutdown(direction->to, SHUT_RDWR);
+    return NULL;
+}
+
+static void *collect(void *argument)
+{
+    struct direction *direction = argument;
+    ssize_t size = 1;
+    for (size_t i = 0; size > 0 && sem_wait(&direction->free) == 0;
+         i++, sem_post(&direction->filled)) {
+        struct piece *piece = &direction->pieces[i % PIECES];
+        size = piece->size = read(direction->from, piece->bytes, PIECE_BYTES);
+        piece->due = seconds() + one_way_delay;
+    }
+    return NULL;
+}
+
+static void *relay_connections(void *listener)
+{
+    for (int ends[2]; (ends[0] = accept(*(int *)listener, NULL, NULL)) >= 0;) {
+        prompt(ends[0]);
+        ends[1] = loopback(&server_port);
+        for (int i = 0; i < 2; i++) {
+            struct direction *direction = calloc(1, sizeof(*direction));
+            direction->from = ends[i];
+            direction->to = ends[1 - i];
+            sem_init(&direction->free, 0, PIECES);
+            start(collect, direction);
+            start(deliver, direction);
+        }
+    }
+    return NULL;
+}
+
+/* Spins, as cupatch does. */
+static char next_byte(int fd)
+{
+    char byte = 0;
+    for (double start = seconds();
+         recv(fd, &byte, 1, seconds() - start < 1e-4 ? MSG_DONTWAIT : 0) < 0;) {
+    }
+    return byte;
+}
+
+static void *answer(void *listener)
+{
+    static char bytes[PIECE_BYTES];
+    int fd = prompt(accept(*(int *)listener, NULL, NULL));
+    for (char request; (request = next_byte(fd)); send(fd, "a", 1, 0)) {
+        for (int i = 0; request == 'b' && i < TRANSFER_PIECES; i++) {
+            recv(fd, bytes, sizeof(bytes), MSG_WAITALL);
+        }
+    }
+    return NULL;
+}
+
+static double measure(int fd, int latency)
+{
+    static char bytes[PIECE_BYTES];
+    double start = seconds();
+    for (int trip = 0; trip < (latency ? ROUND_TRIPS : 1); trip++) {
+        send(fd, latency ? "l" : "b", 1, 0);
+        for (int i = 0; !latency && i < TRANSFER_PIECES; i++) {
+            send(fd, bytes, sizeof(bytes), 0);
+        }
+        next_byte(fd);
+    }
+    double elapsed = seconds() - start;
+    return latency ? elapsed * 1e6 / ROUND_TRIPS : 1e-9 * PIECE_BYTES * TRANSFER_PIECES / elapsed;
+}
+
+int main(int argc, char **argv)
+{
+    int port = 0;
+    int listener = loopback(&port);
+    if (argc == 4) {
+        server_port = atoi(argv[2]);
+        one_way_delay = atof(argv[3]) / 2000;
+        start(relay_connections, &listener);
+        printf("%d\n", port);
+        fflush(stdout);
+        return getchar() != EOF;
+    }
+    start(answer, &listener);
+    int fd = loopback(&port);
+    for (char test[128]; fgets(test, sizeof(test), stdin); fflush(stdout)) {
+        printf("%f\n", measure(fd, strstr(test, "latency") != NULL));
+    }
+}

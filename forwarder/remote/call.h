@@ -1,0 +1,37 @@
+/* A round trip in two halves, so that a thread can have several under way. */
+#ifndef CUPATCH_CALL_H
+#define CUPATCH_CALL_H
+
+#include "calls.h"
+#include "session.h"
+
+struct call {
+    unsigned int function;
+    void *arguments;
+    const struct call_description *description;
+    struct lane *lane;
+    struct codec codec;
+    int64_t sent_at;
+};
+
+/* Returns zero, or the result of a call that was not sent. Each that was sent must be finished, in
+ * the same order. Without `with_pinned_memory`, the mirror is left as it is. */
+int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory);
+int call_finish(struct call *call);
+
+bool call_may_be_captured(void);
+
+/* Keeps errno, and keeps a cancellation from leaving the connection in mid-message. */
+struct unnoticed {
+    int saved_errno;
+    int cancel_state;
+};
+
+struct unnoticed unnoticed_enter(void);
+void unnoticed_leave(const struct unnoticed *unnoticed);
+
+#define SCOPED_UNNOTICED                                                                           \
+    const struct unnoticed unnoticed __attribute__((cleanup(unnoticed_leave), unused)) =           \
+        unnoticed_enter()
+
+#endif
