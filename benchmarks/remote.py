@@ -89,11 +89,12 @@ class Remote(ExitStack):
                 log.write_text("")
                 residents.pop("logged").ask(model)
                 trips = Counter(re.findall(r"(\w+) \.\.\.$", log.read_text(), re.MULTILINE))
-                _compare(title, model, residents, 9)
                 print(
-                    "  Round trips in one turn:",
+                    f"\nRound trips in one turn of {model}:",
                     ", ".join(f"{n} {name}" for name, n in trips.most_common()),
+                    flush=True,
                 )
+                _compare(title, model, residents, 9)
 
     def start(self) -> None:
         trials = {

@@ -12,6 +12,7 @@ from cupatch.forwarder.api.passing import (
     Callback,
     Custom,
     Direction,
+    GridExtent,
     HostMemory,
     Passing,
     Text,
@@ -200,6 +201,8 @@ BY_FUNCTION: tuple[tuple[str, dict[str, Passing]], ...] = (
         "cuLaunchKernel cuLaunchKernelEx",
         {**_kernel_arguments("&$extra"), "extra": WITH_ANOTHER},
     ),
+    ("cuLaunchKernel", {"gridDimX": GridExtent("MAX_GRID_X")}),
+    ("cuLaunchKernel", _each("gridDimY gridDimZ", GridExtent("MAX_GRID_Y_Z"))),
     ("cuLaunchCooperativeKernel", _kernel_arguments("NULL")),
     (
         "cuLaunchCooperativeKernelMultiDevice",

@@ -54,7 +54,7 @@ UNDECLARED = """
 # These never reach the worker under their own names.
 ANSWERED_BY_CLIENT = "cuGetProcAddress* cuGetExportTable nvmlErrorString"
 # remote/*.c defines client_NAME for these, and server/*.c defines worker_NAME for the next.
-CLIENT_WRAPPED = "cuInit cuGetErrorName cuGetErrorString"
+CLIENT_WRAPPED = "cuInit cuGetErrorName cuGetErrorString cuFuncSetAttribute cuKernelSetAttribute"
 WORKER_WRAPPED = (
     "cupatch* cuInit cuDeviceGetAttribute cuMemAllocHost_v2 cuMemHostAlloc cuMemFreeHost "
     "cuMemHostGetFlags cuMemHostRegister* cuMemHostUnregister cuMemAllocManaged cuMemFreeAsync "
@@ -89,6 +89,7 @@ class Epoch(Flag):
     MODULES = auto()
     EVENTS = auto()
     MEMORY = auto()
+    ATTRIBUTES = auto()
     THREAD = auto()
 
 
@@ -101,6 +102,7 @@ _CONSTANT = (
     "cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDeviceGetUuid* cuModuleGetLoadingMode"
 )
 _THREAD_STATE = Epoch.STATE | Epoch.THREAD
+_KERNELS = _THREAD_STATE | Epoch.MODULES
 
 # A call that succeeded gives the same answer again until one of these epochs moves on.
 _REPEATABLE = (
@@ -109,10 +111,17 @@ _REPEATABLE = (
     ("cuDevicePrimaryCtxGetState", Epoch.STATE),
     ("cuCtxGetCurrent cuCtxGetDevice* cuCtxSetCurrent cuStreamIsCapturing", _THREAD_STATE),
     ("privateCurrentContext privateStoreGet privateContextKind privateContextId", _THREAD_STATE),
+    ("cuCtxGetApiVersion cuCtxGetId cuCtxGetStreamPriorityRange cuTensorMapEncode*", _THREAD_STATE),
+    ("cuStreamGetPriority cuStreamGetFlags cuStreamGetId cuStreamGet*Ctx*", _THREAD_STATE),
+    ("cuStreamGetDevice cuStreamGetCaptureInfo* privateStream*", _THREAD_STATE),
+    ("cuPointerGetAttribute*", _THREAD_STATE | Epoch.MEMORY),
+    ("cuKernelGetFunction cuKernelGetName cuKernelGetLibrary cuLibraryGetKernel", _KERNELS),
+    ("cuModuleGetFunction cuLibraryGetModule cuFuncGetName cuFuncGetModule", _KERNELS),
+    ("cuFuncGetAttribute cuKernelGetAttribute cuOccupancyMaxActive*", _KERNELS | Epoch.ATTRIBUTES),
 )
 # A call that succeeded will succeed again, with other kernel arguments too.
 _QUEUEABLE = (
-    ("cuLaunchKernel cuLaunchKernelEx", _THREAD_STATE | Epoch.MODULES | Epoch.EVENTS),
+    ("cuLaunchKernel cuLaunchKernelEx", _KERNELS | Epoch.ATTRIBUTES | Epoch.EVENTS),
     ("cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent", _THREAD_STATE | Epoch.EVENTS),
     ("cuMemset*Async cuMemcpyAsync cuMemcpy?to?Async_v2", _THREAD_STATE | Epoch.MEMORY),
 )
@@ -120,12 +129,13 @@ _QUEUEABLE = (
 _ADVANCES = (
     (_ENDS_CONTEXT, Epoch.STATE | Epoch.MODULES),
     (_UNLOADS, Epoch.MODULES | Epoch.MEMORY),
+    ("cuFuncSetAttribute cuKernelSetAttribute", Epoch.ATTRIBUTES),
     ("cuEventDestroy*", Epoch.EVENTS),
-    (f"{_FREES} cuMemFreeAsync cuMemSetAccess cuGraphLaunch", Epoch.MEMORY),
+    (f"{_FREES} cuMemFreeAsync cuMemSetAccess cuGraphLaunch cuMem*Alloc*", Epoch.MEMORY),
     ("cuCtxSetCurrent cuCtxP*Current*", Epoch(0)),
     ("cuCtxCreate* cuGreenCtxCreate cuDevicePrimaryCtxRetain cu*BeginCapture*", Epoch.STATE),
     (
-        "*Get* cu*Create* cuMem*Alloc* cuOccupancy* cuModuleLoad* cuLibraryLoad* cuTensorMap* "
+        "*Get* cu*Create* cuOccupancy* cuModuleLoad* cuLibraryLoad* cuTensorMap* "
         "cuThreadExchange* nvml* cupatch* privateStream*",
         Epoch(0),
     ),

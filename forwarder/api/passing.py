@@ -48,6 +48,13 @@ class Callback:
 
 
 @dataclass(frozen=True)
+class GridExtent:
+    """A number that a launch may change, up to `limit`, and still be known to succeed."""
+
+    limit: str
+
+
+@dataclass(frozen=True)
 class Custom:
     """Calls to functions in wire/codec_*.c, for the request and the reply. `$$` is the argument."""
 
@@ -55,7 +62,7 @@ class Custom:
     reply: str = ""
 
 
-Passing = Address | Array | Text | HostMemory | Callback | Custom
+Passing = Address | Array | Text | HostMemory | Callback | GridExtent | Custom
 
 WITH_ANOTHER = Custom()
 """For an argument that another's `Custom` takes care of."""

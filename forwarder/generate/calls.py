@@ -20,6 +20,7 @@ from cupatch.forwarder.api.passing import (
     Callback,
     Custom,
     Direction,
+    GridExtent,
     HostMemory,
     Passing,
     Text,
@@ -83,7 +84,7 @@ def _expand(template: str, name: str) -> str:
 
 
 def _goes_by_value(parameter: Parameter, passing: Passing | None) -> bool:
-    if isinstance(passing, Address | HostMemory):
+    if isinstance(passing, Address | HostMemory | GridExtent):
         return isinstance(passing, Address)
     return not (parameter.pointee or parameter.is_callback)
 
@@ -120,6 +121,8 @@ def _template(passing: Passing, parameter: Parameter) -> str:
             return f"codec_host_memory(c, &$$, {size}, {direction})"
         case Callback(kind):
             return f"codec_callback(c, &$$, {kind})"
+        case GridExtent(limit):
+            return f"codec_grid_extent(c, &$$, {limit})"
         case Custom(request):
             return request
     return ""

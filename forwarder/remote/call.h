@@ -21,6 +21,9 @@ int call_finish(struct call *call);
 
 bool call_may_be_captured(void);
 
+/* Changes whenever one of these epochs moves on. */
+uint64_t call_stamp(unsigned int mask);
+
 /* Keeps errno, and keeps a cancellation from leaving the connection in mid-message. */
 struct unnoticed {
     int saved_errno;

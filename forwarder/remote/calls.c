@@ -28,6 +28,7 @@ static bool is_capturing(CUstream stream)
 static const struct codec_side client_side = {
     .kernel_layout = remote_cupatchKernelLayout,
     .place_of = host_memory_place,
+    .will_read = host_memory_will_be_read,
     .is_capturing = is_capturing,
     .borrow = remote_cupatchBorrow,
 };
@@ -56,7 +57,7 @@ static void advance(unsigned int mask)
 }
 
 /* Epochs only grow, so the sum changes when any of them does. */
-static uint64_t stamp_of(unsigned int mask)
+uint64_t call_stamp(unsigned int mask)
 {
     uint64_t sum = 0;
     for (size_t i = 0; i < SHARED_EPOCH_COUNT; i++) {
@@ -239,7 +240,7 @@ static int dispatch(struct call *call)
     SCOPED_BUFFER(key);
     SCOPED_BUFFER(answer);
     bool has_key = may_remember(call) && make_key(call, &key);
-    uint64_t stamp = has_key ? stamp_of(call->description->depends_on) : 0;
+    uint64_t stamp = has_key ? call_stamp(call->description->depends_on) : 0;
     bool known = has_key && memo_find(&key, stamp, &answer);
     if (known && call->description->effects & EFFECT_REPEATABLE) {
         stats_count(call->function, HANDLED_LOCALLY, 0);

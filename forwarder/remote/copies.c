@@ -4,11 +4,13 @@
 #include "host_memory.h"
 #include "remote.h"
 
+/* A piece that travels should stay in the cache. A staged one should hide the driver's latency. */
 enum {
-    PIECE_BYTES = 1 << 20,
-    PIECES_UNDER_WAY = STAGING_BYTES / PIECE_BYTES,
-    SMALL_COPY_BYTES = 4 << 20
+    PIECES_UNDER_WAY = 8,
+    SENT_PIECE_BYTES = 1 << 20,
+    STAGED_PIECE_BYTES = STAGING_BYTES / PIECES_UNDER_WAY
 };
+enum { SMALL_COPY_BYTES = 4 << 20 };
 /* The piece at the end. */
 enum { END_BYTES = 4096 };
 
@@ -67,6 +69,7 @@ static int finish_piece(const struct copy *copy, struct piece *piece)
 static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
 {
     struct piece pieces[PIECES_UNDER_WAY];
+    size_t piece_size = copy->staging ? STAGED_PIECE_BYTES : SENT_PIECE_BYTES;
     size_t started = 0;
     size_t finished = 0;
     int status = CUDA_SUCCESS;
@@ -74,12 +77,12 @@ static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
         if (offset < end && status == CUDA_SUCCESS && started - finished < PIECES_UNDER_WAY) {
             size_t place = started % PIECES_UNDER_WAY;
             pieces[place].offset = offset;
-            pieces[place].size = smaller(end - offset, PIECE_BYTES);
-            pieces[place].staged = copy->staging ? copy->staging + (place * PIECE_BYTES) : NULL;
+            pieces[place].size = smaller(end - offset, piece_size);
+            pieces[place].staged = copy->staging ? copy->staging + (place * piece_size) : NULL;
             status = start_piece(copy, &pieces[place],
-                                 copy->may_write_mirror && offset + PIECE_BYTES >= end);
+                                 copy->may_write_mirror && offset + piece_size >= end);
             started += status == CUDA_SUCCESS;
-            offset += PIECE_BYTES;
+            offset += piece_size;
         } else {
             int result = finish_piece(copy, &pieces[finished++ % PIECES_UNDER_WAY]);
             status = status == CUDA_SUCCESS ? result : status;

@@ -1,10 +1,13 @@
 #include "host_memory.h"
 
 #include "mirror.h"
+#include "written_pages.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
+
+enum { MIN_TRACKED_BYTES = 1 << 16 };
 
 /* Programs unmap memory that they have registered, or that a graph still names. */
 static bool read_own_memory(void *destination, uintptr_t source, size_t size)
@@ -25,7 +28,8 @@ static bool read_own_memory(void *destination, uintptr_t source, size_t size)
 #define EMPTY_MIRROR                                                                               \
     {.lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
      .fragile_kinds = 1U << REGION_REGISTERED | 1U << REGION_BORROWED,                             \
-     .read_safely = read_own_memory}
+     .read_safely = read_own_memory,                                                               \
+     .take_written = written_pages_take}
 
 static struct mirror mirror = EMPTY_MIRROR;
 static uintptr_t zone_start;
@@ -70,12 +74,20 @@ enum memory_place host_memory_place(uintptr_t address)
     return kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
 }
 
+void host_memory_will_be_read(uintptr_t start, size_t size)
+{
+    struct region region = mirror_find(&mirror, start);
+    if (region.is_tracked) {
+        written_pages_mark(start, start + smaller(size, region.end - start));
+    }
+}
+
 static bool is_programs_own(uint64_t kind)
 {
     return kind == REGION_REGISTERED || kind == REGION_BORROWED;
 }
 
-static bool map_region(const struct region *region, int shared_memory)
+static bool map_region(struct region *region, int shared_memory)
 {
     if (is_programs_own(region->kind)) {
         return true;
@@ -86,7 +98,14 @@ static bool map_region(const struct region *region, int shared_memory)
     if (region->kind == REGION_SHARED) {
         return memory_share(region->start, region->end, shared_memory);
     }
-    return memory_open_zeroed(region->start, region->end);
+    if (!memory_open_zeroed(region->start, region->end)) {
+        return false;
+    }
+    /* A small region is compared sooner than the kernel is asked. */
+    region->is_tracked = region->kind == REGION_PINNED &&
+                         region->end - region->start >= MIN_TRACKED_BYTES &&
+                         written_pages_track(region->start, region->end);
+    return true;
 }
 
 static bool change_region(const struct region_change *change, int shared_memory)
@@ -99,8 +118,9 @@ static bool change_region(const struct region_change *change, int shared_memory)
         }
         return true;
     }
-    struct region region = {change->start, change->start + change->size,
-                            (enum region_kind)change->kind, 0, NULL};
+    struct region region = {.start = change->start,
+                            .end = change->start + change->size,
+                            .kind = (enum region_kind)change->kind};
     return change->kind <= REGION_BORROWED && change->size > 0 &&
            lies_within(change->start, change->size, 1, ADDRESS_SPACE_END) &&
            map_region(&region, shared_memory) && mirror_add(&mirror, region);
@@ -133,4 +153,5 @@ void host_memory_send_changes(struct exchange *exchange, bool with_borrowed)
 void host_memory_restart_in_child(void)
 {
     mirror = (struct mirror)EMPTY_MIRROR;
+    written_pages_restart_in_child();
 }

@@ -14,6 +14,8 @@ bool host_memory_map_staging(uintptr_t start, int shared_memory);
 
 enum memory_place host_memory_place(uintptr_t address);
 
+void host_memory_will_be_read(uintptr_t start, size_t size);
+
 /* Takes a MESSAGE_MEMORY or a MESSAGE_REGION. */
 bool host_memory_update(const struct message *message, int shared_memory);
 

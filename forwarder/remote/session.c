@@ -276,6 +276,7 @@ static void restart_in_child(void)
     own_lane = NULL;
     host_memory_restart_in_child();
     remote_calls_restart_in_child();
+    remote_attributes_restart_in_child();
     remote_tables_restart_in_child();
     codec_forget_returned();
     codec_forget_links();

@@ -38,6 +38,7 @@ struct codec_side {
     CUresult (*kernel_layout)(CUfunction function, uint32_t *count, const uint32_t **sizes);
     /* The client only. */
     enum memory_place (*place_of)(uintptr_t address);
+    void (*will_read)(uintptr_t start, size_t size);
     bool (*is_capturing)(CUstream stream);
     CUresult (*borrow)(uint64_t address, size_t size);
     /* The worker only. `wrap_callback` returns NULL when it has no more room. */

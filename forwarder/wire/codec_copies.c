@@ -22,6 +22,9 @@ static enum carriage choose_carriage(struct codec *c, const struct box *box, boo
     } else {
         c->copies_host_to_host |= c->source_is_host && place != PLACE_DEVICE;
     }
+    if (place == PLACE_HOST && direction == CODEC_IN && c->mode == CODEC_ENCODE) {
+        c->side->will_read((uintptr_t)box->start, span_of(box));
+    }
     if (place != PLACE_PAGEABLE) {
         return BY_ADDRESS;
     }

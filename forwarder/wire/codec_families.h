@@ -20,6 +20,8 @@ void codec_copy_3d_batch(struct codec *c, void *slot, size_t count);
 void codec_kernel_arguments(struct codec *c, CUfunction function, void *slot, void *extra_slot);
 void codec_kernel_arguments_reply(struct codec *c, CUfunction function, void *slot,
                                   void *extra_slot);
+enum { MAX_GRID_X = INT32_MAX, MAX_GRID_Y_Z = UINT16_MAX };
+void codec_grid_extent(struct codec *c, unsigned int *extent, unsigned int limit);
 void codec_launch_config(struct codec *c, void *slot);
 void codec_launch_list(struct codec *c, void *slot, size_t count);
 void codec_layout_reply(struct codec *c, const uint32_t *count, const uint32_t **sizes);

@@ -3,6 +3,7 @@
 
 /* The driver takes 32,764 bytes of arguments at most. */
 enum { MAX_KERNEL_ARGUMENTS = 1 << 15 };
+enum { MAX_CLUSTER_BLOCKS = 16 };
 
 struct packed_arguments {
     void *list[5];
@@ -137,8 +138,76 @@ void codec_layout_reply(struct codec *c, const uint32_t *count, const uint32_t *
     }
 }
 
+/* Within its limit, a grid's extent only matters in that a cluster's must divide it. */
+void codec_grid_extent(struct codec *c, unsigned int *extent, unsigned int limit)
+{
+    if (c->mode != CODEC_KEY) {
+        codec_value(c, extent, sizeof(*extent));
+        return;
+    }
+    uint64_t divisors = 0;
+    if (*extent > 0 && *extent <= limit) {
+        for (unsigned int cluster = 1; cluster <= MAX_CLUSTER_BLOCKS; cluster++) {
+            divisors |= (uint64_t)(*extent % cluster == 0) << cluster;
+        }
+    }
+    codec_number(c, divisors);
+}
+
+/* The rest of the union is left unset, and would make each launch look new. */
+static size_t attribute_size(const CUlaunchAttribute *attribute)
+{
+    switch (attribute->id) {
+    case CU_LAUNCH_ATTRIBUTE_IGNORE:
+        return 0;
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION:
+        return sizeof(attribute->value.clusterDim);
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP:
+        return sizeof(attribute->value.memSyncDomainMap);
+    case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+    case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    case CU_LAUNCH_ATTRIBUTE_PRIORITY:
+    case CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+    case CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+        return sizeof(int);
+    default:
+        return sizeof(attribute->value);
+    }
+}
+
+static void launch_config_key(struct codec *c, CUlaunchConfig *config)
+{
+    bool is_cooperative = false;
+    codec_number(c, config->numAttrs);
+    for (size_t i = 0; config->attrs && i < config->numAttrs; i++) {
+        CUlaunchAttribute *attribute = &config->attrs[i];
+        codec_number(c, attribute->id);
+        codec_value(c, &attribute->value, attribute_size(attribute));
+        is_cooperative |=
+            attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
+        /* It has an output, so the call must be awaited. */
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+            codec_add_output(c, attribute, 0);
+        }
+    }
+    codec_grid_extent(c, &config->gridDimX, MAX_GRID_X);
+    codec_grid_extent(c, &config->gridDimY, MAX_GRID_Y_Z);
+    codec_grid_extent(c, &config->gridDimZ, MAX_GRID_Y_Z);
+    /* All blocks of a cooperative launch must fit the GPU at once. */
+    size_t first = is_cooperative ? 0 : offsetof(CUlaunchConfig, blockDimX);
+    codec_value(c, (char *)config + first,
+                offsetof(CUlaunchConfig, sharedMemBytes) + sizeof(config->sharedMemBytes) - first);
+    codec_number(c, (uintptr_t)config->hStream);
+}
+
 void codec_launch_config(struct codec *c, void *slot)
 {
+    if (c->mode == CODEC_KEY && slot_get(slot)) {
+        launch_config_key(c, slot_get(slot));
+        return;
+    }
     CUlaunchConfig *config = codec_array(c, slot, 1, sizeof(*config), CODEC_IN);
     if (!config) {
         return;

@@ -4,6 +4,7 @@
 #include "clock.h"
 #include "util.h"
 
+#include <emmintrin.h>
 #include <errno.h>
 
 enum {
@@ -11,11 +12,11 @@ enum {
     LINE_WORDS = 8,
     LINE_BYTES = LINE_WORDS * WORD_BYTES,
     BLOCK_BYTES = 4096,
-    MAX_CHANGES_BYTES = 4 << 20,
+    /* Small enough to stay in the cache, and for the peer to apply one while the next is found. */
+    MAX_CHANGES_BYTES = 1 << 18,
     /* After comparing this much, the lock is let go, and the peer hears that we are alive. */
     MAX_SCAN_BYTES = 64 << 20,
     IDLE_SHARE = 200,
-    MAX_IDLE_SECONDS = 60,
 };
 
 /* A message is an array of these. */
@@ -45,13 +46,6 @@ static uint64_t mask_within(const struct region *region, uintptr_t line)
     return mask;
 }
 
-static uint64_t bit_for_each_nonzero_byte(uint64_t word)
-{
-    const uint64_t low_bits = 0x7f7f7f7f7f7f7f7fU;
-    uint64_t high_bits = (((word & low_bits) + low_bits) | word) & ~low_bits;
-    return (high_bits * 0x0002040810204081U) >> 56;
-}
-
 static uint64_t byte_for_each_bit(uint8_t bits)
 {
     uint64_t spread = (bits * 0x0101010101010101U) & 0x8040201008040201U;
@@ -65,22 +59,39 @@ static bool compare_block(const struct region *region, uintptr_t address, const 
     if (memcmp(content, twin, BLOCK_BYTES) == 0) {
         return true;
     }
+    size_t size = changes->size;
+    struct changed_line *lines = buffer_extend(changes, BLOCK_BYTES / LINE_BYTES * sizeof(*lines));
+    if (!lines) {
+        return false;
+    }
+    struct changed_line *line = lines;
     for (size_t first = 0; first < BLOCK_BYTES / WORD_BYTES; first += LINE_WORDS) {
-        struct changed_line line = {.address = address + (first * WORD_BYTES)};
-        for (size_t i = 0; i < LINE_WORDS; i++) {
+        uint64_t same = 0;
+        for (size_t i = 0; i < LINE_WORDS; i += 2) {
             /* Read once: what is sent and what the twin keeps must be the same. */
-            line.words[i] = __atomic_load_n(&content[first + i], __ATOMIC_RELAXED);
-            line.mask |= bit_for_each_nonzero_byte(line.words[i] ^ twin[first + i])
-                         << (i * WORD_BYTES);
+            __m128i now = *(const volatile __m128i *)&content[first + i];
+            __m128i *before = (__m128i *)&twin[first + i];
+            same |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(now, *before)) << (i * WORD_BYTES);
+            *before = now;
+            _mm_storeu_si128((__m128i *)&line->words[i], now);
         }
-        line.mask &= mask_within(region, line.address);
-        if (line.mask) {
-            struct changed_line *place = buffer_extend(changes, sizeof(line));
-            if (!place) {
-                return false;
-            }
-            *place = line;
-            memcpy(twin + first, line.words, LINE_BYTES);
+        line->address = address + (first * WORD_BYTES);
+        line->mask = ~same & mask_within(region, line->address);
+        line += line->mask != 0;
+    }
+    changes->size = size + ((size_t)(line - lines) * sizeof(*lines));
+    return true;
+}
+
+static bool compare_range(const struct mirror *mirror, const struct region *region, uintptr_t start,
+                          uintptr_t end, struct buffer *changes)
+{
+    bool fragile = mirror->fragile_kinds & (1U << region->kind);
+    _Alignas(LINE_BYTES) uint64_t copy[BLOCK_BYTES / WORD_BYTES];
+    for (uintptr_t block = start; block && block < end; block += BLOCK_BYTES) {
+        if ((!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
+            !compare_block(region, block, fragile ? copy : (const uint64_t *)block, changes)) {
+            return false;
         }
     }
     return true;
@@ -91,28 +102,25 @@ static bool collect(struct mirror *mirror, uintptr_t *cursor, bool with_borrowed
                     struct buffer *changes)
 {
     SCOPED_LOCK(&mirror->lock);
-    struct region region = {0};
     for (size_t scanned = 0; scanned < MAX_SCAN_BYTES && changes->size < MAX_CHANGES_BYTES;) {
-        if (*cursor >= region.end) {
-            region = mirror_next_locked(mirror, *cursor);
-        }
+        struct region region = mirror_next_locked(mirror, *cursor);
         if (region.kind == REGION_NONE) {
             *cursor = 0;
             break;
         }
-        if (!region.twin || (region.kind == REGION_BORROWED && !with_borrowed)) {
+        uintptr_t start = larger(*cursor, region.start) & ~(uintptr_t)(BLOCK_BYTES - 1);
+        uintptr_t end =
+            region.is_tracked ? region.end : smaller(region.end, start + MAX_CHANGES_BYTES);
+        if (!region.twin || (region.kind == REGION_BORROWED && !with_borrowed) ||
+            (region.is_tracked && !mirror->take_written(&start, &end))) {
             *cursor = region.end;
             continue;
         }
-        uintptr_t block = larger(*cursor, region.start) & ~(uintptr_t)(BLOCK_BYTES - 1);
-        uint64_t copy[BLOCK_BYTES / WORD_BYTES];
-        bool fragile = mirror->fragile_kinds & (1U << region.kind);
-        if (block && (!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
-            !compare_block(&region, block, fragile ? copy : (const uint64_t *)block, changes)) {
+        if (!compare_range(mirror, &region, start, end, changes)) {
             return false;
         }
-        *cursor = smaller(block + BLOCK_BYTES, region.end);
-        scanned += BLOCK_BYTES;
+        *cursor = end;
+        scanned += end - start;
     }
     return true;
 }
@@ -129,6 +137,7 @@ void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool 
     }
     SCOPED_BUFFER(changes);
     int64_t start = now_ns();
+    uint64_t sent_before = exchange->bytes_sent;
     for (uintptr_t cursor = 1; cursor != 0 && !exchange->broken;) {
         message_begin(&changes);
         if (!collect(mirror, &cursor, with_borrowed, &changes)) {
@@ -140,18 +149,17 @@ void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool 
             exchange_write(exchange, changes.data, changes.size);
         }
     }
+    /* With changes to send, the time says more about the network than about looking. */
     int64_t end = now_ns();
-    mirror->next_due =
-        end + (int64_t)smaller((size_t)(end - start) * IDLE_SHARE, MAX_IDLE_SECONDS * SECOND);
+    if (exchange->bytes_sent - sent_before < MAX_CHANGES_BYTES) {
+        mirror->idle_interval = (end - start) * IDLE_SHARE;
+    }
+    mirror->next_due = end + mirror->idle_interval;
 }
 
 /* A word changes all at once, for a thread or a kernel that is polling it. */
 static void blend(uint64_t *word, uint64_t value, uint64_t mask)
 {
-    if (mask == UINT64_MAX) {
-        __atomic_store_n(word, value, __ATOMIC_RELEASE);
-        return;
-    }
     uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
     while (!__atomic_compare_exchange_n(word, &old, (old & ~mask) | (value & mask), true,
                                         __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
@@ -161,12 +169,19 @@ static void blend(uint64_t *word, uint64_t value, uint64_t mask)
 static void apply_to_region(const struct region *region, const struct changed_line *line)
 {
     uint64_t bits = region->twin ? line->mask & mask_within(region, line->address) : 0;
-    for (size_t i = 0; bits; i++, bits >>= WORD_BYTES) {
-        uint64_t mask = byte_for_each_bit((uint8_t)bits);
-        if (mask) {
-            uint64_t *twin = (uint64_t *)twin_at(region, line->address) + i;
-            *twin = (*twin & ~mask) | (line->words[i] & mask);
-            blend((uint64_t *)line->address + i, line->words[i], mask);
+    if (bits == 0) {
+        return;
+    }
+    uint64_t *words = (uint64_t *)line->address;
+    uint64_t *twin = (uint64_t *)twin_at(region, line->address);
+    for (size_t i = 0; i < LINE_WORDS; i++, bits >>= WORD_BYTES) {
+        if ((uint8_t)bits == UINT8_MAX) {
+            twin[i] = line->words[i];
+            __atomic_store_n(&words[i], line->words[i], __ATOMIC_RELEASE);
+        } else if ((uint8_t)bits != 0) {
+            uint64_t mask = byte_for_each_bit((uint8_t)bits);
+            twin[i] = (twin[i] & ~mask) | (line->words[i] & mask);
+            blend(&words[i], line->words[i], mask);
         }
     }
 }

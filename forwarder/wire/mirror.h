@@ -16,6 +16,7 @@ struct region {
     enum region_kind kind;
     unsigned int flags; /* of cuMemHostAlloc */
     char *twin;         /* from the start of the first page */
+    bool is_tracked;
 };
 
 struct mirror {
@@ -24,11 +25,14 @@ struct mirror {
     size_t count;
     /* How many regions need comparing. */
     atomic_size_t mirrored;
+    int64_t idle_interval;
     _Atomic int64_t next_due;
     /* Regions of these kinds (a mask of 1 << kind) can be unmapped without notice. They are read
      * through `read_safely`, which returns false where they were. */
     unsigned int fragile_kinds;
     bool (*read_safely)(void *destination, uintptr_t source, size_t size);
+    /* For tracked regions: narrows a range to the next pages that need comparing, if any do. */
+    bool (*take_written)(uintptr_t *start, uintptr_t *end);
 };
 
 /* The twin starts as zeros. Replaces whatever part of other regions it overlaps. */

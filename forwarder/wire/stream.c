@@ -55,6 +55,7 @@ bool stream_use_rings(struct stream *stream, int memory_fd, bool is_worker)
         mmap(NULL, 2 * sizeof(struct ring), PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0);
     stream->rings = rings == MAP_FAILED ? NULL : rings;
     stream->is_worker = is_worker;
+    stream->reads_ahead = true;
     return stream->rings != NULL;
 }
 
@@ -115,6 +116,9 @@ static ssize_t without_blocking(ssize_t result)
 
 static ssize_t receive(struct stream *stream, void *data, size_t size)
 {
+    if (stream->rings) {
+        return (ssize_t)ring_read(ring_for(stream, false), data, size);
+    }
     ssize_t received = recv(stream->fd, data, size, MSG_DONTWAIT);
     if (received == 0) {
         errno = ECONNRESET;
@@ -218,9 +222,6 @@ bool stream_finish_handshake(struct stream *stream)
 
 ssize_t stream_read_some(struct stream *stream, void *data, size_t size)
 {
-    if (stream->rings) {
-        return (ssize_t)ring_read(ring_for(stream, false), data, size);
-    }
     if (stream->tls) {
         return read_encrypted(stream, data, size);
     }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import cases
+from tests.support import cases, tools
 from tests.support.ways import run_natively
 
 
@@ -12,3 +12,10 @@ def test_same_output_as_natively(name, server, case, fake_driver):
     done = server.run(case(name), timeout=30)
     assert expected.endswith("done\n")
     assert (done.stdout, done.stderr) == (expected, "")
+
+
+@pytest.mark.parametrize("server", ["tcp"], indirect=True)
+@pytest.mark.parametrize("name", cases.names_in([tools.PROGRAMS / "cases/memory.c"]))
+def test_without_the_kernels_help_in_finding_changed_pages(name, server, case, fake_driver):
+    done = server.run(case(name), {"CUPATCH_COMPARE_ALL": "1"}, timeout=30)
+    assert (done.stdout, done.stderr) == (run_natively(fake_driver, case(name)).stdout, "")

@@ -178,6 +178,10 @@ CASE(cooperative_and_cluster_launches)
         SHOW(cudaLaunchKernelEx(&config, count_cluster, device));
         SHOW(read_int(device));
     }
+    cluster.val.clusterDim = {2, 1, 1};
+    for (config.gridDim.x = 1; config.gridDim.x < 40; config.gridDim.x++) {
+        SHOW(cudaLaunchKernelEx(&config, count_cluster, device));
+    }
 }
 
 static size_t shared_bytes(int threads)

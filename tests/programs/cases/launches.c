@@ -11,6 +11,9 @@ CASE(invalid_launch_fails_at_that_call)
         MUST(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
     }
     SHOW(cuLaunchKernel(nothing, 1, 1, 1, 4096, 1, 1, 0, stream, NULL, NULL));
+    for (unsigned int rows = 65531; rows < 65540; rows += 2) {
+        SHOW(cuLaunchKernel(nothing, 1, rows, 1, 1, 1, 1, 0, stream, NULL, NULL));
+    }
     SHOW(cuLaunchKernel(nothing, 0, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
     SHOW(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 1 << 20, stream, NULL, NULL));
     SHOW(cuLaunchKernel(kernel("add"), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
@@ -20,6 +23,17 @@ CASE(invalid_launch_fails_at_that_call)
     SHOW(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
     MUST(cuCtxSetCurrent(context));
     SHOW(cuStreamSynchronize(stream));
+}
+
+CASE(launch_follows_the_kernels_attributes)
+{
+    CUfunction nothing = kernel("nothing");
+    int limits[] = {65536, 65536, 65536, 1024, 1024, 65536, 1 << 30, 1 << 30};
+    for (int i = 0; i < 8; i++) {
+        SHOW(cuFuncSetAttribute(nothing, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                limits[i]));
+        SHOW(cuLaunchKernel(nothing, 1, 1, 1, 1, 1, 1, 60000, stream, NULL, NULL));
+    }
 }
 
 CASE(copy_to_freed_memory_fails_at_that_call)

@@ -116,6 +116,29 @@ CASE(read_straight_into_pinned_memory)
     }
 }
 
+CASE(scattered_writes_reach_a_kernel_that_maps_them)
+{
+    enum { SIZE = 8 << 20, COUNT = SIZE / sizeof(int) };
+    int *host = pinned_zeros(SIZE);
+    CUdeviceptr device = device_zeros(SIZE);
+    for (int round = 1; round <= 4; round++) {
+        for (int i = round; i < COUNT; i += 1000 * round * round) {
+            host[i] += i;
+        }
+        int ends[2];
+        SHOW(pipe(ends) + write(ends[1], &round, 4) + read(ends[0], host + 70000 * round, 4));
+        for (int i = 0; i < 4; i++) {
+            int *place = host + 70000 * round + 1024 * i;
+            MUST(LAUNCH("add", stream, &place, INT(1024), INT(1)));
+        }
+        MUST(cuStreamSynchronize(stream));
+        SHOW(checksum(host, SIZE));
+    }
+    MUST(cuMemcpyHtoD(device, host, SIZE));
+    MUST(cuMemcpyDtoH(memset(host, 0, SIZE), device, SIZE));
+    SHOW(checksum(host, SIZE));
+}
+
 CASE(managed_memory)
 {
     for (int round = 0; round < 3; round++) {

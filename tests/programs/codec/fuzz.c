@@ -18,8 +18,9 @@ static void apply_memory(const char *payload, size_t size)
     if (mirror.count == 0) {
         CHECK(memory_reserve((uintptr_t)page, (uintptr_t)page + 4096) &&
               memory_open_zeroed(REGION_START, REGION_END));
-        CHECK(
-            mirror_add(&mirror, (struct region){REGION_START, REGION_END, REGION_PINNED, 0, NULL}));
+        CHECK(mirror_add(
+            &mirror,
+            (struct region){.start = REGION_START, .end = REGION_END, .kind = REGION_PINNED}));
     }
     mirror_apply(&mirror, payload, size);
     CHECK(((char *)REGION_START)[-1] == 0 && *(char *)REGION_END == 0);

@@ -46,5 +46,5 @@ static void *wrap(void *function, enum callback_kind kind)
     return unwrap(function);
 }
 
-static const struct codec_side side = {kernel_layout, all_is_pageable, never_capturing, NULL,
+static const struct codec_side side = {kernel_layout, all_is_pageable, NULL, never_capturing, NULL,
                                        wrap,          unwrap};

@@ -20,6 +20,15 @@ static struct CUfunc_st functions[] = {
     {"fails_later", {4}},
 };
 
+static unsigned int shared_limit = 49152;
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    REQUIRE(value < 1 << 18, INVALID_VALUE);
+    shared_limit = (unsigned int)value;
+    return CUDA_SUCCESS;
+}
+
 static size_t offset_of(CUfunction function, size_t index)
 {
     size_t offset = 0;
@@ -65,7 +74,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid, unsigned int gri
 {
     TRY(check_context());
     REQUIRE(function, INVALID_HANDLE);
-    REQUIRE(grid > 0 && block <= 1024 && shared <= 49152 && (list || extra || !function->sizes[0]),
+    REQUIRE(grid > 0 && grid_y <= 65535 && block <= 1024 && shared <= shared_limit &&
+                (list || extra || !function->sizes[0]),
             INVALID_VALUE);
     struct operation launch = {run_kernel, {function}, 0, ""};
     for (size_t i = 0; list && function->sizes[i]; i++) {

@@ -1,0 +1,104 @@
+#include "written_pages.h"
+
+#include "util.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+/* The kernel's interface, which the headers of a build machine may be too old to have. */
+enum {
+    UFFD_USER_MODE_ONLY = 1,
+    UFFD_API = 0xaa,
+    UFFD_FEATURE_WP_UNPOPULATED = 1 << 13,
+    UFFD_FEATURE_WP_ASYNC = 1 << 15,
+    UFFDIO_REGISTER_MODE_WP = 2,
+    UFFDIO_WRITEPROTECT_MODE_WP = 1,
+    PM_SCAN_WP_MATCHING = 1,
+    PM_SCAN_CHECK_WPASYNC = 2,
+    PAGE_IS_WRITTEN = 2,
+};
+
+struct page_scan {
+    uint64_t size, flags, start, end, walk_end, runs, run_capacity, max_pages;
+    uint64_t category_inverted, category_mask, category_anyof_mask, return_mask;
+};
+
+#define UFFDIO_API _IOWR(UFFD_API, 0x3f, uint64_t[3])
+#define UFFDIO_REGISTER _IOWR(UFFD_API, 0x00, uint64_t[4])
+#define UFFDIO_WRITEPROTECT _IOWR(UFFD_API, 0x06, uint64_t[3])
+#define PAGEMAP_SCAN _IOWR('f', 16, struct page_scan)
+
+enum { MAX_RUN_PAGES = 128 };
+
+static bool tried;
+static int faults = -1;
+static int page_map = -1;
+/* Once a page may have been missed, the kernel's answers are no longer used. */
+static atomic_bool distrusted;
+
+void written_pages_restart_in_child(void)
+{
+    close_on_leaving(&faults);
+    close_on_leaving(&page_map);
+    faults = page_map = -1;
+    tried = false;
+}
+
+static bool open_once(void)
+{
+    const char *refusal = setting("CUPATCH_COMPARE_ALL");
+    if (!tried && !(refusal && same_text(refusal, "1"))) {
+        uint64_t api[] = {UFFD_API, UFFD_FEATURE_WP_ASYNC | UFFD_FEATURE_WP_UNPOPULATED, 0};
+        faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+        if (faults >= 0 && ioctl(faults, UFFDIO_API, api) == 0) {
+            page_map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+        }
+    }
+    tried = true;
+    return page_map >= 0;
+}
+
+static bool protect(uintptr_t start, uintptr_t end, uint64_t mode)
+{
+    return ioctl(faults, UFFDIO_WRITEPROTECT, (uint64_t[]){start, end - start, mode}) == 0;
+}
+
+bool written_pages_track(uintptr_t start, uintptr_t end)
+{
+    return open_once() &&
+           ioctl(faults, UFFDIO_REGISTER,
+                 (uint64_t[]){start, end - start, UFFDIO_REGISTER_MODE_WP, 0}) == 0 &&
+           protect(start, end, UFFDIO_WRITEPROTECT_MODE_WP);
+}
+
+bool written_pages_take(uintptr_t *start, uintptr_t *end)
+{
+    uint64_t run[3];
+    struct page_scan scan = {.size = sizeof(scan),
+                             .flags = PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC,
+                             .start = *start,
+                             .end = *end,
+                             .runs = (uintptr_t)run,
+                             .run_capacity = 1,
+                             .max_pages = MAX_RUN_PAGES,
+                             .category_mask = PAGE_IS_WRITTEN,
+                             .return_mask = PAGE_IS_WRITTEN};
+    int runs = distrusted ? -1 : ioctl(page_map, PAGEMAP_SCAN, &scan);
+    if (runs < 0) {
+        distrusted = true;
+        *end = smaller(*end, *start + (MAX_RUN_PAGES * (size_t)getpagesize()));
+    } else if (runs > 0) {
+        *start = run[0];
+        *end = run[1];
+    }
+    return runs != 0;
+}
+
+void written_pages_mark(uintptr_t start, uintptr_t end)
+{
+    if (!protect(page_floor(start), page_ceiling(end), 0)) {
+        distrusted = true;
+    }
+}

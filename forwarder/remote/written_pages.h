@@ -1,0 +1,23 @@
+/* Asks the kernel which pages of pinned memory the program has written, so that the rest need no
+ * comparing. It takes Linux 6.7 or later, and userfaultfd. Unlike page protection, this sees the
+ * writes of read(2) too. It does not see those of a device, which is why a copy's source is always
+ * compared. */
+#ifndef CUPATCH_WRITTEN_PAGES_H
+#define CUPATCH_WRITTEN_PAGES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* False where pages cannot be tracked. The range must be whole pages, and zero. */
+bool written_pages_track(uintptr_t start, uintptr_t end);
+
+/* Narrows a tracked range to its first run of written pages, which then count as clean. False if
+ * there is none. If the kernel cannot say, all count as written. */
+bool written_pages_take(uintptr_t *start, uintptr_t *end);
+
+/* Makes tracked pages count as written. */
+void written_pages_mark(uintptr_t start, uintptr_t end);
+
+void written_pages_restart_in_child(void);
+
+#endif
