@@ -122,6 +122,7 @@ _REPEATABLE = (
 # A call that succeeded will succeed again, with other kernel arguments too.
 _QUEUEABLE = (
     ("cuLaunchKernel cuLaunchKernelEx", _KERNELS | Epoch.ATTRIBUTES | Epoch.EVENTS),
+    ("cuFuncSetAttribute cuKernelSetAttribute", _KERNELS),
     ("cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent", _THREAD_STATE | Epoch.EVENTS),
     ("cuMemset*Async cuMemcpyAsync cuMemcpy?to?Async_v2", _THREAD_STATE | Epoch.MEMORY),
 )
@@ -129,7 +130,6 @@ _QUEUEABLE = (
 _ADVANCES = (
     (_ENDS_CONTEXT, Epoch.STATE | Epoch.MODULES),
     (_UNLOADS, Epoch.MODULES | Epoch.MEMORY),
-    ("cuFuncSetAttribute cuKernelSetAttribute", Epoch.ATTRIBUTES),
     ("cuEventDestroy*", Epoch.EVENTS),
     (f"{_FREES} cuMemFreeAsync cuMemSetAccess cuGraphLaunch cuMem*Alloc*", Epoch.MEMORY),
     ("cuCtxSetCurrent cuCtxP*Current*", Epoch(0)),

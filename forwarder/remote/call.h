@@ -12,6 +12,7 @@ struct call {
     struct lane *lane;
     struct codec codec;
     int64_t sent_at;
+    uint64_t attributes_version;
 };
 
 /* Returns zero, or the result of a call that was not sent. Each that was sent must be finished, in

@@ -1,6 +1,7 @@
 /* Decides for each call whether it is answered here, queued or awaited. */
 #include "call.h"
 
+#include "attributes.h"
 #include "call_log.h"
 #include "clock.h"
 #include "host_memory.h"
@@ -105,6 +106,10 @@ static bool make_key(struct call *call, struct buffer *key)
     codec_start_encoding(codec, key, CODEC_KEY);
     codec_number(codec, call->function);
     codec_number(codec, call->description->depends_on & EPOCH_THREAD ? call->lane->epoch : 0);
+    if (call->description->depends_on & EPOCH_ATTRIBUTES) {
+        call->attributes_version = attributes_version();
+        codec_number(codec, attributes_fingerprint());
+    }
     call->description->request(codec, call->arguments);
     bool has_effects_here = codec->outputs.size > 0 || codec->copies_host_to_host;
     return codec_ok(codec) && (call->description->effects & EFFECT_REPEATABLE || !has_effects_here);
@@ -176,6 +181,10 @@ static void send_awaited(struct call *call, struct buffer *request, bool with_pi
 static void remember(const struct call *call, struct buffer *key, uint64_t stamp,
                      const struct message *reply)
 {
+    if (call->description->depends_on & EPOCH_ATTRIBUTES &&
+        !attributes_unchanged_since(call->attributes_version)) {
+        return;
+    }
     /* Setting the same context again changes nothing, so that is known under the new epoch. */
     if (call->description->effects & EFFECT_SETS_THREAD_STATE) {
         memcpy(key->data + sizeof(uint64_t), &call->lane->epoch, sizeof(uint64_t));

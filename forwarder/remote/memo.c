@@ -2,7 +2,7 @@
 
 #include "util.h"
 
-enum { PLACE_BITS = 16, MAX_ENTRY_BYTES = 2048 };
+enum { ROWS = 1 << 13, ROW_PLACES = 8, MAX_ENTRY_BYTES = 2048 };
 
 struct entry {
     uint64_t stamp;
@@ -14,43 +14,71 @@ struct entry {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct entry **places;
 
-/* Keys are whole words. */
-static size_t place_of(const struct buffer *key)
+static bool has_key(const struct entry *entry, const struct buffer *key)
+{
+    return entry->key_size == key->size && memcmp(entry->bytes, key->data, key->size) == 0;
+}
+
+/* The finaliser of SplitMix64. */
+uint64_t memo_mix(uint64_t word)
+{
+    word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9U;
+    word = (word ^ word >> 27) * 0x94d049bb133111ebU;
+    return word ^ word >> 31;
+}
+
+uint64_t memo_hash(const struct buffer *key)
 {
     uint64_t hash = 0;
     for (size_t i = 0; i < key->size; i += sizeof(hash)) {
         uint64_t word;
         memcpy(&word, key->data + i, sizeof(word));
-        hash = ((hash << 5 | hash >> 59) ^ word) * 0x9e3779b97f4a7c15U;
+        hash = memo_mix(hash + word + 1);
     }
-    return hash >> (64 - PLACE_BITS);
+    return hash;
+}
+
+/* The key's own entry, or else the place for one. */
+static struct entry **place_of(const struct buffer *key)
+{
+    static size_t evictions;
+    struct entry **row = places + (memo_hash(key) % ROWS * ROW_PLACES);
+    for (struct entry **place = row; place < row + ROW_PLACES; place++) {
+        if (!*place || has_key(*place, key)) {
+            return place;
+        }
+    }
+    return row + (memo_mix(++evictions) % ROW_PLACES);
 }
 
 bool memo_find(const struct buffer *key, uint64_t stamp, struct buffer *reply)
 {
-    size_t place = place_of(key);
     SCOPED_LOCK(&lock);
-    const struct entry *entry = places ? places[place] : NULL;
-    return entry && entry->stamp == stamp && entry->key_size == key->size &&
-           memcmp(entry->bytes, key->data, key->size) == 0 &&
+    const struct entry *entry = places ? *place_of(key) : NULL;
+    return entry && entry->stamp == stamp && has_key(entry, key) &&
            buffer_append(reply, entry->bytes + key->size, entry->reply_size);
 }
 
 void memo_store(const struct buffer *key, uint64_t stamp, const void *reply, size_t size)
 {
     SCOPED_LOCK(&lock);
-    places = places ? places : (struct entry **)calloc(1 << PLACE_BITS, sizeof(struct entry *));
+    places = places ? places
+                    : (struct entry **)calloc((size_t)ROWS * ROW_PLACES, sizeof(struct entry *));
     if (!places || key->size + size > MAX_ENTRY_BYTES) {
         return;
     }
-    struct entry **place = &places[place_of(key)];
+    struct entry **place = place_of(key);
     struct entry *entry = realloc(*place, sizeof(*entry) + key->size + size);
-    if (entry) {
-        *entry = (struct entry){stamp, key->size, size};
-        memcpy(entry->bytes, key->data, key->size);
-        memcpy(entry->bytes + key->size, reply, size);
-        *place = entry;
+    if (!entry) {
+        if (*place) {
+            (*place)->stamp = UINT64_MAX; /* it may be this key's, and out of date */
+        }
+        return;
     }
+    *entry = (struct entry){stamp, key->size, size};
+    memcpy(entry->bytes, key->data, key->size);
+    memcpy(entry->bytes + key->size, reply, size);
+    *place = entry;
 }
 
 void memo_restart_in_child(void)

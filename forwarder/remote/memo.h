@@ -7,6 +7,10 @@
 
 #include <stdint.h>
 
+uint64_t memo_mix(uint64_t word);
+/* A key is whole words. */
+uint64_t memo_hash(const struct buffer *key);
+
 /* An entry is only found under the stamp that it was stored with. */
 bool memo_find(const struct buffer *key, uint64_t stamp, struct buffer *reply);
 void memo_store(const struct buffer *key, uint64_t stamp, const void *reply, size_t size);

@@ -29,7 +29,6 @@ void remote_explain(unsigned int function, const char *reason);
 
 /* These forget, in a forked child, what belongs to the parent's worker. */
 void remote_calls_restart_in_child(void);
-void remote_attributes_restart_in_child(void);
 void remote_tables_restart_in_child(void);
 
 /* From here on, a forked child cannot use CUDA, as is so natively. */

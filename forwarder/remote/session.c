@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include "attributes.h"
 #include "call_log.h"
 #include "clock.h"
 #include "connect.h"
@@ -244,7 +245,11 @@ static void *tick(void *unused)
             /* A kernel may be polling what the program writes, with no call in between. */
             session_send(NULL, SEND_PINNED_CHANGES);
         }
-        if (exchange_poll(&exchange) || has_calls) {
+        uint64_t received = exchange.bytes_received;
+        exchange_poll(&exchange);
+        bool is_more_than_heartbeat =
+            exchange.bytes_received > received + sizeof(struct message_header);
+        if (has_calls || is_more_than_heartbeat) {
             last_busy = now_ns();
         }
     }
@@ -276,7 +281,7 @@ static void restart_in_child(void)
     own_lane = NULL;
     host_memory_restart_in_child();
     remote_calls_restart_in_child();
-    remote_attributes_restart_in_child();
+    attributes_restart_in_child();
     remote_tables_restart_in_child();
     codec_forget_returned();
     codec_forget_links();

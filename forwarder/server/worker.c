@@ -60,7 +60,7 @@ static void *pump(void *unused)
 {
     int64_t last_heartbeat = now_ns();
     for (;;) {
-        sleep_ns((worker_mirror.mirrored > 0 ? 10 : 100) * MILLISECOND);
+        sleep_ns((worker_mirror.mirrored > 0 ? 20 : 100) * MILLISECOND);
         SCOPED_LOCK(&worker_exchange.send_lock);
         worker_send_news(mirror_is_due(&worker_mirror));
         if (now_ns() - last_heartbeat > HEARTBEAT_INTERVAL_MS * MILLISECOND) {

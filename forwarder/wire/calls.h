@@ -30,10 +30,11 @@ enum call_epoch {
     EPOCH_MODULES = 1 << 1,
     EPOCH_EVENTS = 1 << 2,
     EPOCH_MEMORY = 1 << 3,
+    /* Kernels' attributes, which can return to an earlier state (remote/attributes.h). */
     EPOCH_ATTRIBUTES = 1 << 4,
     /* Each thread has its own, for its current context. */
     EPOCH_THREAD = 1 << 5,
-    SHARED_EPOCH_COUNT = 5,
+    SHARED_EPOCH_COUNT = 4,
 };
 
 enum { MAX_ARGUMENTS_BYTES = 256 };

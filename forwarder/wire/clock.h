@@ -33,7 +33,7 @@ static inline int64_t polling_interval(int64_t quiet_for)
     if (interval < 200 * MICROSECOND) {
         return 200 * MICROSECOND;
     }
-    return interval < 10 * MILLISECOND ? interval : 10 * MILLISECOND;
+    return interval < 20 * MILLISECOND ? interval : 20 * MILLISECOND;
 }
 
 #endif

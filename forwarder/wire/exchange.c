@@ -130,20 +130,17 @@ struct message *exchange_receive(struct exchange *exchange, unsigned int lane, b
     return message;
 }
 
-bool exchange_poll(struct exchange *exchange)
+void exchange_poll(struct exchange *exchange)
 {
-    bool found = false;
     bool passed_on = false;
     SCOPED_LOCK(&exchange->lock);
     while (!passed_on && !exchange->reading && !exchange->broken &&
            stream_is_readable(exchange->stream)) {
         passed_on = read_and_post(exchange);
-        found = true;
     }
     if (!passed_on || exchange->policy->readers_leave) {
         wake_a_reader(exchange);
     }
-    return found;
 }
 
 int exchange_join(struct exchange *exchange, unsigned int first, unsigned int end)

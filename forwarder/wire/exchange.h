@@ -52,7 +52,7 @@ struct exchange {
     pthread_mutex_t lock;
     bool reading;
     _Atomic uint64_t messages_read;
-    uint64_t bytes_received;
+    _Atomic uint64_t bytes_received;
     struct mailbox *sleepers;
     struct mailbox mailboxes[MAX_LANES];
 };
@@ -64,8 +64,8 @@ void exchange_init(struct exchange *exchange, struct stream *stream,
  * without expecting anything passes `may_read` false. */
 struct message *exchange_receive(struct exchange *exchange, unsigned int lane, bool may_read);
 
-/* Reads what has arrived, unless a thread is reading already. True if there was something. */
-bool exchange_poll(struct exchange *exchange);
+/* Reads what has arrived, unless a thread is reading already. */
+void exchange_poll(struct exchange *exchange);
 
 /* Takes a lane in [first, end) for the calling thread; -1 if all are taken. */
 int exchange_join(struct exchange *exchange, unsigned int first, unsigned int end);

@@ -16,7 +16,7 @@ enum {
     MAX_CHANGES_BYTES = 1 << 18,
     /* After comparing this much, the lock is let go, and the peer hears that we are alive. */
     MAX_SCAN_BYTES = 64 << 20,
-    IDLE_SHARE = 200,
+    IDLE_SHARE = 300,
 };
 
 /* A message is an array of these. */

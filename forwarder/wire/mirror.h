@@ -48,7 +48,7 @@ struct region mirror_find(struct mirror *mirror, uintptr_t address);
 /* Sends this side's changes. Needs the exchange's send_lock. */
 void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool with_borrowed);
 
-/* Whether it is time to look for changes that no call has announced. Looking takes about half a
+/* Whether it is time to look for changes that no call has announced. Looking takes a third of a
  * per cent of a core, however much memory there is. */
 bool mirror_is_due(const struct mirror *mirror);
 

@@ -2,10 +2,12 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support import tools
+from tests.support.cases import cuda_flags
 from tests.support.server import Server
 
 PRELUDE = """
@@ -199,3 +201,33 @@ def test_a_steady_step_makes_one_round_trip_for_its_one_wait(server):
 def test_a_small_change_in_a_gibibyte_of_pinned_memory_moves_kilobytes(server):
     totals, _ = stats_of(server, LAUNCHES.format(size=1 << 30, steps=1))
     assert totals["sent"] + totals["received"] < 40_000
+
+
+def test_attributes_that_go_back_and_forth_cost_no_round_trip(server):
+    text = """
+kernel = c_void_p()
+cuda.cuModuleGetFunction(byref(kernel), open_context(), b"nothing")
+for step in range(20):
+    for shared in (50000, 50000, 90000):
+        assert cuda.cuFuncSetAttribute(kernel, 8, shared) == 0
+        grid = 17 + step // 10 * 2
+        assert cuda.cuLaunchKernel(kernel, grid, 1, 1, 1, 1, 1, shared, None, None, None) == 0
+"""
+    _, trips = stats_of(server, text)
+    assert (trips["cuFuncSetAttribute"], trips["cuLaunchKernel"]) == (2, 2)
+
+
+def test_memory_stays_flat_over_ten_million_calls(fake_driver, program):
+    def private_kibibytes(pids):
+        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+        return sum(int(re.search(r"RssAnon:\s+(\d+)", status)[1]) for status in statuses)
+
+    with Server("unix", fake_driver) as server:
+        client = server.start([program("flood.c", *cuda_flags()), 10])
+        sizes = []
+        for _ in range(2):
+            assert client.stdout.readline() == "0\n"
+            sizes.append(private_kibibytes([client.pid, *server.workers()]))
+            print(file=client.stdin, flush=True)
+        client.communicate()
+    assert sizes[1] - sizes[0] < 2048
