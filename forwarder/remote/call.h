@@ -11,13 +11,15 @@ struct call {
     const struct call_description *description;
     struct lane *lane;
     struct codec codec;
+    bool is_staged;
     int64_t sent_at;
     uint64_t attributes_version;
 };
 
 /* Returns zero, or the result of a call that was not sent. Each that was sent must be finished, in
  * the same order. Without `with_pinned_memory`, the mirror is left as it is. */
-int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory);
+int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory,
+               bool is_staged);
 int call_finish(struct call *call);
 
 bool call_may_be_captured(void);

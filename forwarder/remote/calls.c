@@ -168,7 +168,7 @@ static void send_awaited(struct call *call, struct buffer *request, bool with_pi
                          function_table[call->function].category != CATEGORY_INTERNAL;
     end_request(call, request,
                 (with_pinned_memory && shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) |
-                    (takes_failure ? CALL_TAKES_FAILURE : 0));
+                    (takes_failure ? CALL_TAKES_FAILURE : 0) | (call->is_staged ? CALL_STAGED : 0));
     enum host_changes changes = reads_host ? SEND_PINNED_CHANGES : SEND_NO_CHANGES;
     captures += (effects & EFFECT_BEGINS_CAPTURE) != 0;
     advance(call->description->advances);
@@ -267,6 +267,7 @@ static int call_init(struct call *call, unsigned int function, void *arguments)
     call->function = function;
     call->arguments = arguments;
     call->description = &call_table[function];
+    call->is_staged = false;
     codec_init(&call->codec, &client_side);
     if (forked_after_init && !(call->description->effects & EFFECT_NEEDS_NO_INIT)) {
         return CUDA_ERROR_NOT_INITIALIZED;
@@ -298,10 +299,12 @@ int remote_call(unsigned int function, void *arguments)
     return status;
 }
 
-int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory)
+int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory,
+               bool is_staged)
 {
     SCOPED_BUFFER(request);
     int status = call_init(call, function, arguments);
+    call->is_staged = is_staged;
     status = status == CUDA_SUCCESS ? encode_request(call, &request) : status;
     if (status == CUDA_SUCCESS) {
         send_awaited(call, &request, with_pinned_memory);

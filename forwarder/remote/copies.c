@@ -4,12 +4,7 @@
 #include "host_memory.h"
 #include "remote.h"
 
-/* A piece that travels should stay in the cache. A staged one should hide the driver's latency. */
-enum {
-    PIECES_UNDER_WAY = 8,
-    SENT_PIECE_BYTES = 1 << 20,
-    STAGED_PIECE_BYTES = STAGING_BYTES / PIECES_UNDER_WAY
-};
+enum { PIECE_BYTES = 1 << 20, PIECES_UNDER_WAY = STAGING_BYTES / PIECE_BYTES };
 enum { SMALL_COPY_BYTES = 4 << 20 };
 /* The piece at the end. */
 enum { END_BYTES = 4096 };
@@ -25,7 +20,7 @@ struct copy {
     bool goes_to_device;
     /* Then the last piece, too, brings the mirror up to date. */
     bool may_write_mirror;
-    /* Memory that the worker has too, or NULL. Its driver copies straight from or to it. */
+    /* Memory that the worker has too, or NULL. The GPU copies straight from or to it. */
     char *staging;
 };
 
@@ -54,7 +49,8 @@ static int start_piece(const struct copy *copy, struct piece *piece, bool with_p
         to = piece->staged;
     }
     aim(copy, to, from, piece->size);
-    return call_start(&piece->call, copy->function, copy->arguments, with_pinned_memory);
+    return call_start(&piece->call, copy->function, copy->arguments, with_pinned_memory,
+                      piece->staged != NULL);
 }
 
 static int finish_piece(const struct copy *copy, struct piece *piece)
@@ -69,7 +65,6 @@ static int finish_piece(const struct copy *copy, struct piece *piece)
 static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
 {
     struct piece pieces[PIECES_UNDER_WAY];
-    size_t piece_size = copy->staging ? STAGED_PIECE_BYTES : SENT_PIECE_BYTES;
     size_t started = 0;
     size_t finished = 0;
     int status = CUDA_SUCCESS;
@@ -77,12 +72,12 @@ static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
         if (offset < end && status == CUDA_SUCCESS && started - finished < PIECES_UNDER_WAY) {
             size_t place = started % PIECES_UNDER_WAY;
             pieces[place].offset = offset;
-            pieces[place].size = smaller(end - offset, piece_size);
-            pieces[place].staged = copy->staging ? copy->staging + (place * piece_size) : NULL;
+            pieces[place].size = smaller(end - offset, PIECE_BYTES);
+            pieces[place].staged = copy->staging ? copy->staging + (place * PIECE_BYTES) : NULL;
             status = start_piece(copy, &pieces[place],
-                                 copy->may_write_mirror && offset + piece_size >= end);
+                                 copy->may_write_mirror && offset + PIECE_BYTES >= end);
             started += status == CUDA_SUCCESS;
-            offset += piece_size;
+            offset += PIECE_BYTES;
         } else {
             int result = finish_piece(copy, &pieces[finished++ % PIECES_UNDER_WAY]);
             status = status == CUDA_SUCCESS ? result : status;

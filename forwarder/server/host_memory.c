@@ -49,19 +49,12 @@ struct mirror worker_mirror = {
     .read_safely = read_drivers_memory,
 };
 
-uintptr_t host_memory_init(int shared_memory)
+void host_memory_init(int shared_memory)
 {
     shared_file = shared_memory;
     struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
     sigaction(SIGSEGV, &action, NULL);
     sigaction(SIGBUS, &action, NULL);
-    if (shared_file < 0) {
-        return 0;
-    }
-    void *staging = mmap(NULL, STAGING_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    uintptr_t start = (uintptr_t)staging;
-    return staging != MAP_FAILED && memory_share(start, start + STAGING_BYTES, shared_file) ? start
-                                                                                            : 0;
 }
 
 /* These three need the send lock, which also keeps comparisons out. */

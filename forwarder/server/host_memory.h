@@ -6,9 +6,8 @@
 
 extern struct mirror worker_mirror;
 
-/* `shared_memory` is the file behind REGION_SHARED, or -1 if the client is not on this host.
- * Returns the welcome's `staging`. */
-uintptr_t host_memory_init(int shared_memory);
+/* `shared_memory` is the file behind REGION_SHARED, or -1 if the client is not on this host. */
+void host_memory_init(int shared_memory);
 
 /* Drops the regions that a call may have freed. */
 void host_memory_forget_freed(bool context_ended);

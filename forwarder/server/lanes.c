@@ -6,6 +6,7 @@
 #include "clock.h"
 #include "driver.h"
 #include "host_memory.h"
+#include "staging.h"
 #include "worker.h"
 #include "worker_entries.h"
 
@@ -73,11 +74,15 @@ static int invoke(const struct message_header *header, const struct codec *codec
     if (!driver_has(header->function)) {
         return driver_refuse(header->function);
     }
+    bool is_staged = header->flags & CALL_STAGED;
+    if (is_staged) {
+        staging_pin();
+    }
     int outer_lane = waiting_lane;
     waiting_lane = header->flags & CALL_QUEUED ? NO_LANE : header->lane;
     CALL_LOG("lane %u %s ...", header->lane, function_table[header->function].name);
     int status = worker_invokers[header->function](arguments);
-    if (status == CUDA_SUCCESS && codec->must_wait_for_stream) {
+    if (status == CUDA_SUCCESS && (codec->must_wait_for_stream || (is_staged && codec->stream))) {
         status = (int)DRIVER(cuStreamSynchronize)(codec->stream);
     }
     CALL_LOG("lane %u %s = %d", header->lane, function_table[header->function].name, status);
@@ -86,6 +91,9 @@ static int invoke(const struct message_header *header, const struct codec *codec
     unsigned int effects = call_table[header->function].effects;
     if (effects & EFFECT_FREES) {
         host_memory_forget_freed(effects & EFFECT_ENDS_CONTEXT);
+    }
+    if (effects & EFFECT_ENDS_CONTEXT) {
+        staging_note_context_ended();
     }
     return status;
 }

@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "driver.h"
 #include "host_memory.h"
+#include "staging.h"
 #include "util.h"
 #include "variables.h"
 
@@ -163,7 +164,8 @@ void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
     if (failure) {
         refuse(stream, "load its driver", failure);
     }
-    welcome.staging = host_memory_init(shared[1]);
+    host_memory_init(shared[1]);
+    welcome.staging = staging_init(shared[1]);
 
     if (!worker_send_verdict(stream, "") ||
         (is_unix &&

@@ -20,7 +20,7 @@ enum {
     MAX_CALLBACK_LANES = 256,
     MAX_LANES = MAX_THREAD_LANES + MAX_CALLBACK_LANES,
     CALLBACK_ARGUMENTS = 6,
-    STAGING_BYTES = 32 << 20,
+    STAGING_BYTES = 8 << 20,
 
     HANDSHAKE_TIMEOUT_MS = 5000,
     HEARTBEAT_INTERVAL_MS = 1000,
@@ -54,7 +54,7 @@ struct verdict {
 
 /* Follows an accepting verdict. Over a unix socket, the descriptors of shared memory come first. */
 struct welcome {
-    /* Shared memory, not pinned, through which large pageable copies go; or zero. */
+    /* Shared memory through which large pageable copies go; or zero. */
     uint64_t staging;
     /* cuGetProcAddress refuses a later version than this. */
     int32_t last_lookup_version;
@@ -79,6 +79,8 @@ enum call_flag {
     CALL_SHOWS_DEVICE_WRITES = 2,
     /* The reply should bring the failure of an earlier queued call, if there is one. */
     CALL_TAKES_FAILURE = 4,
+    /* A copy to or from the staging memory, which is used again as soon as it is answered. */
+    CALL_STAGED = 8,
 };
 
 struct message_header {

@@ -2,7 +2,8 @@
 
 import os
 import re
-import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -110,22 +111,38 @@ def test_over_a_local_driver(way_name, real_driver, way_for, workload, native_ou
     assert len(re.findall(r"cuLaunchKernel\w* = 0", log.read_text())) == 50
 
 
-def test_eight_clients_and_the_memory_of_a_killed_one(case, real_driver):
-    def gpu_processes():
-        query = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
-        return {int(pid) for pid in subprocess.check_output(query, text=True).split()}
+def test_eight_clients_of_which_one_is_killed(case, real_driver):
+    def holds_gpu(pid):
+        return "/dev/nvidia" in Path(f"/proc/{pid}/maps").read_text()
 
     with Server("tcp", real_driver) as server:
         clients = [server.start(case("counts_until_told")) for _ in range(8)]
         for client in clients:
             assert client.stdout.readline() == "ready\n"
-        workers = set(server.workers())
-        assert len(workers) == 8
-        holding = workers & gpu_processes()
+        assert [holds_gpu(pid) for pid in server.workers()] == [True] * 8
         clients[0].kill()
         wait_until(lambda: len(server.workers()) == 7)
-        assert len(workers & gpu_processes()) == max(len(holding) - 1, 0)
-        print(f"{len(holding)} workers held GPU memory")
         for client in clients[1:]:
             assert client.communicate("go\n") == ("read_int(device) = 2000\ndone\n", "")
         clients[0].communicate()
+
+
+def test_dead_client_frees_its_memory(real_driver):
+    """Two such allocations cannot exist at once."""
+    script = """
+from ctypes import *
+cuda, context, free, total = CDLL("libcuda.so.1"), c_void_p(), c_size_t(), c_size_t()
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(byref(context), 0), cuda.cuCtxSetCurrent(context)
+cuda.cuMemGetInfo_v2(byref(free), byref(total))
+print(cuda.cuMemAlloc_v2(byref(free), c_size_t(total.value * 51 // 100)), flush=True)
+input()
+"""
+    command = [sys.executable, "-c", script]
+    with Server("tcp", real_driver) as server:
+        first = server.start(command)
+        assert first.stdout.readline() == "0\n"
+        assert server.run(command, input="\n").stdout == "2\n"
+        first.kill()
+        first.communicate()
+        wait_until(lambda: server.workers() == [])
+        assert server.run(command, input="\n").stdout == "0\n"

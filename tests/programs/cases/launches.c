@@ -71,6 +71,12 @@ CASE(program_goes_on_after_reset)
         }
         MUST(cuStreamSynchronize(stream));
         SHOW(host[0]);
+        static char large[6 << 20];
+        CUdeviceptr device = device_zeros(sizeof(large));
+        fill_pattern(large, sizeof(large), round);
+        MUST(cuMemcpyHtoDAsync(device, large, sizeof(large), stream));
+        MUST(cuMemcpyDtoH(memset(large, 0, sizeof(large)), device, sizeof(large)));
+        SHOW(checksum(large, sizeof(large)));
         unsigned int flags;
         int active;
         MUST(cuDevicePrimaryCtxGetState(0, &flags, &active));
