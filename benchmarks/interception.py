@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import cupatch
-from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report
+from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report, warm_up
 from cupatch.audit.launcher import auditor_path
 
 _PROCESSES_PER_WAY = 5
@@ -92,16 +92,14 @@ class Interception:
         # Cores differ by more than what is measured, so all take their turns on the same one.
         command = (sys.executable, str(HERE / "models.py"), "--one-core")
         with ExitStack() as stack:
-            trials = {
-                name: partial(
-                    token_milliseconds,
-                    [
-                        stack.enter_context(Resident(setup, *command))
-                        for _ in range(_PROCESSES_PER_WAY)
-                    ],
-                )
+            ways = {
+                name: [
+                    stack.enter_context(Resident(setup, *command))
+                    for _ in range(_PROCESSES_PER_WAY)
+                ]
                 for name, setup in self.setups.items()
                 if "no tap" not in name
             }
-            interleave(trials, _PROCESSES_PER_WAY)
+            warm_up([process for processes in ways.values() for process in processes], "gpt2")
+            trials = {name: partial(token_milliseconds, ways[name]) for name in ways}
             report("GPT-2, a token, ms", interleave(trials, 25 * _PROCESSES_PER_WAY))

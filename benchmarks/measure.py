@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +61,15 @@ class Resident(subprocess.Popen[str]):
     def ask(self, test: str) -> float:
         self.tell(test)
         return self.answer()
+
+
+def warm_up(residents: Collection[Resident], test: str) -> None:
+    """All at once, since a first turn loads the model."""
+    for _ in range(3):
+        for resident in residents:
+            resident.tell(test)
+        for resident in residents:
+            resident.answer()
 
 
 def interleave(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report
+from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report, warm_up
 from tests.support.cases import cuda_flags
 from tests.support.server import TRANSPORTS, Server
 
@@ -81,11 +81,7 @@ class Remote(ExitStack):
                     name: stack.enter_context(Resident(s, *_MODEL_COMMAND))
                     for name, s in setups.items()
                 }
-                for _ in range(3):
-                    for resident in residents.values():
-                        resident.tell(model)
-                    for resident in residents.values():
-                        resident.answer()
+                warm_up(residents.values(), model)
                 log.write_text("")
                 residents.pop("logged").ask(model)
                 trips = Counter(re.findall(r"(\w+) \.\.\.$", log.read_text(), re.MULTILINE))

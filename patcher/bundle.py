@@ -13,7 +13,7 @@ from cupatch.analysis.locate import SONAME
 from cupatch.analysis.model import Driver
 from cupatch.errors import OutputError, os_cause
 from cupatch.installed import CLIENT, CLIENT_NAME, installed_file
-from cupatch.patcher.isolated import write_patched_copy
+from cupatch.patcher.isolated import Rewriter
 from cupatch.patcher.routes import Kind, Route, plan_routes
 from cupatch.patcher.staging import staged_folder
 from cupatch.patcher.verify import verify_copy
@@ -33,13 +33,18 @@ def patch(driver: Driver | str | os.PathLike[str] | None, output: str | os.PathL
     `driver` is a model, a path, or None for the one that the loader would pick. `output` must be
     missing, empty or an earlier bundle. On a `CupatchError`, it is left as it was.
     """
-    if not isinstance(driver, Driver):
-        driver = analyze(driver)
+    with Rewriter() as rewriter:
+        return write_bundle(
+            driver if isinstance(driver, Driver) else analyze(driver), output, rewriter
+        )
+
+
+def write_bundle(driver: Driver, output: str | os.PathLike[str], rewriter: Rewriter) -> Path:
     try:
         destination = Path(os.path.realpath(output))
         _check_replaceable(output, destination)
         with staged_folder(destination) as folder:
-            _fill(folder, driver)
+            _fill(folder, driver, rewriter)
             _check_replaceable(output, destination)
     except OSError as error:
         raise OutputError(
@@ -54,9 +59,9 @@ def _megabytes_needed(driver: Driver) -> int:
     return os.path.getsize(driver.path) // 10**6 + 5
 
 
-def _fill(folder: Path, driver: Driver) -> None:
+def _fill(folder: Path, driver: Driver, rewriter: Rewriter) -> None:
     routes = plan_routes(driver)
-    layout = write_patched_copy(driver.path, routes, folder / SONAME)
+    layout = rewriter.write(driver.path, routes, folder / SONAME)
     verify_copy(driver.path, folder / SONAME, layout)
     shutil.copyfile(installed_file(CLIENT), folder / CLIENT_NAME)
     (folder / _LINK_NAME).symlink_to(SONAME)

@@ -6,6 +6,7 @@ a failed write. Here it can neither crash nor exhaust the caller, and Python doe
 
 from __future__ import annotations
 
+import fcntl
 import os
 import pickle
 import shutil
@@ -21,43 +22,55 @@ from cupatch.errors import DriverError
 from cupatch.patcher.routes import Layout, Route
 
 _SECTION_ADDRESS_FIELD = 16
+_PIECE_BYTES = 1 << 20
 _SECONDS = 120
 _BASE_MEMORY_BYTES = 512 << 20
 _MEMORY_BYTES_PER_FILE_BYTE = 12
 
 
-def write_patched_copy(source: str, routes: list[Route], destination: Path) -> Layout:
-    memory_limit = _BASE_MEMORY_BYTES + _MEMORY_BYTES_PER_FILE_BYTE * os.path.getsize(source)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "cupatch.patcher.rewrite"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment,
-    ) as child:
+class Rewriter:
+    """Starts at once, so that LIEF loads while the caller analyses the driver. Used once."""
+
+    def __init__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "cupatch.patcher.rewrite"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._deadline = threading.Timer(_SECONDS, self._child.kill)
+
+    def __enter__(self) -> Rewriter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._deadline.cancel()
+        with self._child:
+            self._child.kill()
+
+    def write(self, source: str, routes: list[Route], destination: Path) -> Layout:
+        memory_limit = _BASE_MEMORY_BYTES + _MEMORY_BYTES_PER_FILE_BYTE * os.path.getsize(source)
+        child = self._child
         assert child.stdin and child.stdout
-        deadline = threading.Timer(_SECONDS, child.kill)
-        deadline.start()
-        try:
-            with suppress(BrokenPipeError), child.stdin:
-                pickle.dump((source, routes, memory_limit), child.stdin)
-            layout: Layout | None = None
-            with suppress(EOFError, pickle.UnpicklingError):
-                layout = pickle.load(child.stdout)
-            with destination.open("xb") as file:
-                shutil.copyfileobj(child.stdout, file, 1 << 20)
-            if child.wait() == 0 and layout:
-                _restore_empty_sections(source, destination)
-                return layout
-        finally:
-            deadline.cancel()
-            child.kill()
-    raise DriverError(
-        source,
-        f"LIEF could not rewrite it within {_SECONDS} s and {memory_limit >> 20} MiB",
-        "Check that the file is undamaged, or use `cupatch run`, which needs no copy.",
-    )
+        self._deadline.start()
+        with suppress(OSError):
+            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _PIECE_BYTES)
+        with suppress(BrokenPipeError), child.stdin:
+            pickle.dump((source, routes, memory_limit), child.stdin)
+        layout: Layout | None = None
+        with suppress(EOFError, pickle.UnpicklingError):
+            layout = pickle.load(child.stdout)
+        with destination.open("xb") as file:
+            shutil.copyfileobj(child.stdout, file, _PIECE_BYTES)
+        if child.wait() != 0 or not layout:
+            raise DriverError(
+                source,
+                f"LIEF could not rewrite it within {_SECONDS} s and {memory_limit >> 20} MiB",
+                "Check that the file is undamaged, or use `cupatch run`, which needs no copy.",
+            )
+        _restore_empty_sections(source, destination)
+        return layout
 
 
 def _restore_empty_sections(source: str, copy: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import resource
 import sys
@@ -126,6 +127,7 @@ def _main() -> None:
     sys.stdout.flush()
     # write_to_bytes() would hold one more copy of the driver in memory.
     binary.write("/proc/self/fd/1")
+    os._exit(0)  # taking LIEF's objects apart would only cost time
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pytest
 
 import cupatch
 from cupatch.analysis.files import open_image
-from cupatch.patcher.isolated import write_patched_copy
+from cupatch.patcher.isolated import Rewriter
 from cupatch.patcher.routes import plan_routes
 from cupatch.patcher.verify import verify_copy
 from tests.support import tools
@@ -122,7 +122,8 @@ def test_source_is_not_an_output(sample_driver, tmp_path):
 @pytest.mark.parametrize("part", ["code", "stub", "end"])
 def test_check_finds_a_wrong_copy(sample_driver, tmp_path, part):
     model, copy = cupatch.analyze(sample_driver), tmp_path / "copy"
-    layout = write_patched_copy(model.path, plan_routes(model), copy)
+    with Rewriter() as rewriter:
+        layout = rewriter.write(model.path, plan_routes(model), copy)
     verify_copy(model.path, copy, layout)
     data = bytearray(copy.read_bytes())
     if part == "end":

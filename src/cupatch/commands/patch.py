@@ -9,7 +9,8 @@ from cupatch.analysis.driver import analyze
 from cupatch.commands.options import add_library_argument
 from cupatch.commands.signals import unwind_on_termination
 from cupatch.errors import printable
-from cupatch.patcher.bundle import patch
+from cupatch.patcher.bundle import write_bundle
+from cupatch.patcher.isolated import Rewriter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> str:
     unwind_on_termination()
-    driver = analyze(arguments.library)
-    folder = printable(str(patch(driver, arguments.output)))
+    with Rewriter() as rewriter:
+        driver = analyze(arguments.library)
+        folder = printable(str(write_bundle(driver, arguments.output, rewriter)))
     return (
         f"Wrote {folder}: driver {driver.version or 'of unknown version'}, "
         f"{len(driver.entries)} functions routed.\n"
