@@ -70,6 +70,12 @@ static inline const char *setting(const char *name)
     return value && *value ? value : NULL;
 }
 
+static inline bool is_switched_on(const char *name)
+{
+    const char *value = setting(name);
+    return value && same_text(value, "1");
+}
+
 static inline uintptr_t page_floor(uintptr_t address)
 {
     return address & ~((uintptr_t)getpagesize() - 1);

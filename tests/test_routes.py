@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import cupatch
-from tests.support.tools import cuda_folder, read_counts
+from tests.support.tools import read_counts, static_runtime_flags
 from tests.support.ways import run_natively
 
 LINKINGS = {
@@ -111,8 +111,7 @@ print([driver.cuDriverGetVersion() for _ in range(25)][-1])
 
 
 def test_static_cuda_runtime(way, program, native_counts, tmp_path):
-    libraries = [cuda_folder() / "lib/libcudart_static.a", "-ldl", "-lrt", "-pthread", "-lstdc++"]
-    command = [program("runtime.c", *libraries)]
+    command = [program("runtime.c", *static_runtime_flags())]
     expected = native_counts(command)
     assert expected[1]["cuDriverGetVersion"] > 0
     assert way.count(command, tmp_path) == expected

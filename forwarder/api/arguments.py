@@ -15,13 +15,16 @@ from cupatch.forwarder.api.passing import (
     GridExtent,
     HostMemory,
     Passing,
-    Text,
 )
 
+
+def _output_then(reply: str) -> Custom:
+    """One output, of which the reply has more to say."""
+    return Custom("codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)", reply)
+
+
 _IN, _OUT = Direction.IN, Direction.OUT
-_RETURNED_TEXT = Custom(
-    "codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)", "codec_returned_text(c, $$)"
-)
+_RETURNED_TEXT = _output_then("codec_returned_text(c, $$)")
 _IMAGE = Custom("codec_image(c, &$$)")
 _INPUT_FILE = Custom("codec_input_file(c, &$$)")
 _OUTPUT_FILE = Custom("codec_output_file(c, &$$)", "codec_output_file_reply(c, $$)")
@@ -45,8 +48,7 @@ def _kernel_arguments(extra: str) -> dict[str, Passing]:
 
 
 def _returned_dependencies(edges: str) -> Custom:
-    return Custom(
-        "codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)",
+    return _output_then(
         f"codec_dependencies_reply(c, $captureStatus_out, $$, {edges}, $numDependencies_out)",
     )
 
@@ -70,7 +72,7 @@ BY_TYPE: dict[str, Passing] = {
 
 
 def _node_out(name: str, reply: str) -> dict[str, Passing]:
-    return {name: Custom("codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)", f"{reply}(c, $$)")}
+    return {name: _output_then(f"{reply}(c, $$)")}
 
 
 # Globs over names without the per-thread-stream suffix. Every rule that matches applies, and a
@@ -108,7 +110,7 @@ BY_FUNCTION: tuple[tuple[str, dict[str, Passing]], ...] = (
     ("cuKernelGetName cuFuncGetName", {"name": _RETURNED_TEXT}),
     (
         "cuLinkCreate*",
-        {"stateOut": Custom("codec_link_create(c, &$$)", "codec_link_create_reply(c, $$)")},
+        {"stateOut": _output_then("codec_link_create_reply(c, $$)")},
     ),
     ("cuLinkAdd* cuLinkComplete", {"state": Custom("codec_link_logs(c, $$)")}),
     ("cuLinkAddData*", {"data": Custom("codec_link_input(c, &$$, $size)")}),
@@ -116,8 +118,7 @@ BY_FUNCTION: tuple[tuple[str, dict[str, Passing]], ...] = (
     (
         "cuLinkComplete",
         {
-            "cubinOut": Custom(
-                "codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)",
+            "cubinOut": _output_then(
                 "codec_link_complete_reply(c, $state, $$, $sizeOut)",
             )
         },
@@ -278,8 +279,7 @@ BY_FUNCTION: tuple[tuple[str, dict[str, Passing]], ...] = (
     (
         "cupatchKernelLayout",
         {
-            "sizes": Custom(
-                "codec_array(c, &$$, 1, sizeof(*$$), CODEC_IN_OUT)",
+            "sizes": _output_then(
                 "codec_layout_reply(c, $count, $$)",
             )
         },
@@ -294,7 +294,6 @@ BY_FUNCTION: tuple[tuple[str, dict[str, Passing]], ...] = (
     ("nvmlDeviceGetSerial", {"serial": Array("$length")}),
     ("nvmlDeviceGetUUID", {"uuid": Array("$length")}),
     ("nvmlDeviceGetBoardPartNumber", {"partNumber": Array("$length")}),
-    ("nvmlDeviceGetHandleBySerial", {"serial": Text()}),
     ("nvmlDeviceGetMemoryAffinity", {"nodeSet": Array("$nodeSetSize")}),
     ("nvmlDeviceGetCpuAffinity*", {"cpuSet": Array("$cpuSetSize")}),
     ("nvmlDeviceGetSupported*Clocks", _counted_by_pointer("clocksMHz", "count")),

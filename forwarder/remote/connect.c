@@ -110,12 +110,6 @@ static bool is_loopback(const struct sockaddr *address)
     return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
-static bool allows_plain_text(void)
-{
-    const char *value = setting("CUPATCH_INSECURE");
-    return value && same_text(value, "1");
-}
-
 static bool open_socket(struct connection *connection, const char *host, const char *port,
                         bool encrypted)
 {
@@ -133,7 +127,7 @@ static bool open_socket(struct connection *connection, const char *host, const c
     int fd = -1;
     for (const struct addrinfo *address = found; address && fd < 0;
          address = address->ai_next, left--) {
-        if (encrypted || is_loopback(address->ai_addr) || allows_plain_text()) {
+        if (encrypted || is_loopback(address->ai_addr) || is_switched_on("CUPATCH_INSECURE")) {
             int64_t now = now_ns();
             fd = connect_by(address->ai_addr, address->ai_addrlen,
                             now + ((deadline - now) / (int64_t)left));

@@ -8,7 +8,7 @@
 
 #include <sys/mman.h>
 
-enum { REFUSAL_STUB_SIZE = 16, TOOLS_FIRST_ARRAY = 1024, TOOLS_SECOND_ARRAY = 14, CHECK_ENTRY = 1 };
+enum { REFUSAL_STUB_SIZE = 16, TOOLS_FIRST_ARRAY = 1024, TOOLS_SECOND_ARRAY = 14 };
 
 /* Stub n calls export_table_refuse(n). */
 extern char export_table_refusals[PRIVATE_TABLE_COUNT][PRIVATE_TABLE_WORDS][REFUSAL_STUB_SIZE];

@@ -216,7 +216,6 @@ static bool inspect(struct message *message)
 
 static void on_broken(int error)
 {
-    session.state = FAILED;
     warn("%s: the connection to the worker is lost (%s), and its GPU state with it. Read the "
          "server's messages, and start the program again.",
          connection.url, strerror(error));

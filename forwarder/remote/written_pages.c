@@ -48,8 +48,7 @@ void written_pages_restart_in_child(void)
 
 static bool open_once(void)
 {
-    const char *refusal = setting("CUPATCH_COMPARE_ALL");
-    if (!tried && !(refusal && same_text(refusal, "1"))) {
+    if (!tried && !is_switched_on("CUPATCH_COMPARE_ALL")) {
         uint64_t api[] = {UFFD_API, UFFD_FEATURE_WP_ASYNC | UFFD_FEATURE_WP_UNPOPULATED, 0};
         faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
         if (faults >= 0 && ioctl(faults, UFFDIO_API, api) == 0) {

@@ -9,8 +9,6 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
-enum { CHECK_ENTRY = 1 };
-
 void *driver_functions[DESCRIBED_FUNCTION_COUNT];
 
 static const char *driver_path;

@@ -57,7 +57,6 @@ void codec_output_file_reply(struct codec *c, const char *path);
 void codec_jit_options(struct codec *c, unsigned int count, void *options_slot, void *values_slot);
 void codec_library_options(struct codec *c, unsigned int *count, void *options_slot,
                            void *values_slot);
-void codec_link_create(struct codec *c, void *slot);
 void codec_link_logs(struct codec *c, CUlinkState state);
 void codec_link_create_reply(struct codec *c, const CUlinkState *state);
 void codec_link_complete_reply(struct codec *c, CUlinkState state, void **cubin,

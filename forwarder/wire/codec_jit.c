@@ -137,12 +137,7 @@ static struct link **find_link(CUlinkState state)
     return place;
 }
 
-/* Must be the last output, so that the others are the options' own. */
-void codec_link_create(struct codec *c, void *slot)
-{
-    codec_array(c, slot, 1, sizeof(CUlinkState), CODEC_IN_OUT);
-}
-
+/* `state` must be the call's last output, so that the others are the options' own. */
 void codec_link_create_reply(struct codec *c, const CUlinkState *state)
 {
     if (!state) {

@@ -24,6 +24,9 @@ enum private_table {
     PRIVATE_TABLE_COUNT,
 };
 
+/* In TABLE_CHECK: the runtime's start-up check. */
+enum { CHECK_ENTRY = 1 };
+
 struct private_entry {
     enum private_table table;
     unsigned int index;

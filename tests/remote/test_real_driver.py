@@ -34,14 +34,7 @@ def test_cuda_python(served):
 
 def test_static_runtime(served, program):
     server, driver = served
-    libraries = [
-        tools.cuda_folder() / "lib/libcudart_static.a",
-        "-ldl",
-        "-lrt",
-        "-pthread",
-        "-lstdc++",
-    ]
-    command = [program("runtime.c", *libraries)]
+    command = [program("runtime.c", *tools.static_runtime_flags())]
     done = server.run(command)
     assert (done.stdout, done.stderr) == (run_natively(driver, command).stdout, "")
 

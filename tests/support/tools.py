@@ -61,6 +61,10 @@ def cuda_folder():
     return Path(header.locate()).parents[1]
 
 
+def static_runtime_flags():
+    return cuda_folder() / "lib/libcudart_static.a", "-ldl", "-lrt", "-pthread", "-lstdc++"
+
+
 def compile_c(output, source, *flags):
     Path(output).parent.mkdir(parents=True, exist_ok=True)
     warnings = ["-Wall", "-Wextra", "-Werror"]
