@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import cupatch
-from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report, warm_up
+from benchmarks.measure import CUPATCH, HERE, Setup, Teams, interleave, report
 from cupatch.audit.launcher import auditor_path
 
 _PROCESSES_PER_WAY = 5
@@ -83,23 +82,9 @@ class Interception:
         )
 
     def gpt2(self) -> None:
-        """Processes differ more than turns do, so each way has several, which stay up."""
-
-        def token_milliseconds(processes: list[Resident]) -> float:
-            processes.append(processes.pop(0))
-            return processes[0].ask("gpt2")
-
         # Cores differ by more than what is measured, so all take their turns on the same one.
         command = (sys.executable, str(HERE / "models.py"), "--one-core")
-        with ExitStack() as stack:
-            ways = {
-                name: [
-                    stack.enter_context(Resident(setup, *command))
-                    for _ in range(_PROCESSES_PER_WAY)
-                ]
-                for name, setup in self.setups.items()
-                if "no tap" not in name
-            }
-            warm_up([process for processes in ways.values() for process in processes], "gpt2")
-            trials = {name: partial(token_milliseconds, ways[name]) for name in ways}
-            report("GPT-2, a token, ms", interleave(trials, 25 * _PROCESSES_PER_WAY))
+        setups = {name: setup for name, setup in self.setups.items() if "no tap" not in name}
+        with Teams(setups, _PROCESSES_PER_WAY, *command) as teams:
+            teams.warm_up("gpt2")
+            teams.compare("GPT-2, a token, ms", "gpt2", 25 * _PROCESSES_PER_WAY)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import os
+import select
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).parent
 CUPATCH = [sys.executable, "-m", "cupatch"]
+_PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,10 @@ class Resident(subprocess.Popen[str]):
             os.write(self.stdin.fileno(), f"{test}\n".encode())
 
     def answer(self) -> float:
-        """NaN once the program has failed."""
+        """NaN once the program has failed, or has hung."""
         assert self.stdout
+        if not select.select([self.stdout], [], [], _PATIENCE_SECONDS)[0]:
+            self.kill()
         return float(self.stdout.readline() or "nan")
 
     def ask(self, test: str) -> float:
@@ -63,13 +68,32 @@ class Resident(subprocess.Popen[str]):
         return self.answer()
 
 
-def warm_up(residents: Collection[Resident], test: str) -> None:
-    """All at once, since a first turn loads the model."""
-    for _ in range(3):
-        for resident in residents:
-            resident.tell(test)
-        for resident in residents:
-            resident.answer()
+class Teams(ExitStack):
+    """Processes differ more than turns do, so each way has several, which take its turns."""
+
+    def __init__(self, setups: Mapping[str, Setup], size: int, *command: str) -> None:
+        super().__init__()
+        self.members = {
+            name: [self.enter_context(Resident(setup, *command)) for _ in range(size)]
+            for name, setup in setups.items()
+        }
+
+    def warm_up(self, test: str, *guests: Resident) -> None:
+        """All at once, since a first turn loads the model."""
+        residents = [*guests, *(member for team in self.members.values() for member in team)]
+        for _ in range(3):
+            for resident in residents:
+                resident.tell(test)
+            for resident in residents:
+                resident.answer()
+
+    def compare(self, title: str, test: str, rounds: int) -> None:
+        def next_turn(team: list[Resident]) -> float:
+            team.append(team.pop(0))
+            return team[0].ask(test)
+
+        trials = {name: partial(next_turn, team) for name, team in self.members.items()}
+        report(title, interleave(trials, rounds))
 
 
 def interleave(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:

@@ -1,7 +1,8 @@
 /* network delay PORT MILLISECONDS   relays loopback connections to PORT with that round-trip time
  *                                   added; prints its own port, and ends with its input
- * network floor                     for each line on stdin, prints what a bare loopback connection
- *                                   does: microseconds for "latency", and otherwise GB/s */
+ * network floor                     for each number on stdin, prints the GB/s of that many bare
+ *                                   loopback connections; for 0, the microseconds of a round trip
+ */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -12,7 +13,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PIECE_BYTES = 1 << 18, PIECES = 1024, ROUND_TRIPS = 4000, TRANSFER_PIECES = 1024 };
+enum {
+    PIECE_BYTES = 1 << 18,
+    PIECES = 1024,
+    ROUND_TRIPS = 4000,
+    TRANSFER_PIECES = 1024,
+    MAX_CONNECTIONS = 8
+};
 
 struct direction {
     int from;
@@ -122,29 +129,50 @@ static char next_byte(int fd)
 
 static void *answer(void *listener)
 {
-    static char bytes[PIECE_BYTES];
+    char *bytes = calloc(1, PIECE_BYTES);
     int fd = prompt(accept(*(int *)listener, NULL, NULL));
     for (char request; (request = next_byte(fd)); send(fd, "a", 1, 0)) {
         for (int i = 0; request == 'b' && i < TRANSFER_PIECES; i++) {
-            recv(fd, bytes, sizeof(bytes), MSG_WAITALL);
+            recv(fd, bytes, PIECE_BYTES, MSG_WAITALL);
         }
     }
+    return bytes;
+}
+
+static double round_trip(int fd)
+{
+    double start = seconds();
+    for (int trip = 0; trip < ROUND_TRIPS; trip++) {
+        send(fd, "l", 1, 0);
+        next_byte(fd);
+    }
+    return (seconds() - start) * 1e6 / ROUND_TRIPS;
+}
+
+/* The same bytes again and again, which stay in the cache: no real copy can do better. */
+static void *transfer(void *connection)
+{
+    static char bytes[PIECE_BYTES];
+    int fd = *(int *)connection;
+    send(fd, "b", 1, 0);
+    for (int i = 0; i < TRANSFER_PIECES; i++) {
+        send(fd, bytes, sizeof(bytes), 0);
+    }
+    next_byte(fd);
     return NULL;
 }
 
-static double measure(int fd, int latency)
+static double bandwidth(int *fds, int count)
 {
-    static char bytes[PIECE_BYTES];
+    pthread_t threads[MAX_CONNECTIONS];
     double start = seconds();
-    for (int trip = 0; trip < (latency ? ROUND_TRIPS : 1); trip++) {
-        send(fd, latency ? "l" : "b", 1, 0);
-        for (int i = 0; !latency && i < TRANSFER_PIECES; i++) {
-            send(fd, bytes, sizeof(bytes), 0);
-        }
-        next_byte(fd);
+    for (int i = 0; i < count; i++) {
+        pthread_create(&threads[i], NULL, transfer, &fds[i]);
     }
-    double elapsed = seconds() - start;
-    return latency ? elapsed * 1e6 / ROUND_TRIPS : 1e-9 * PIECE_BYTES * TRANSFER_PIECES / elapsed;
+    for (int i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    return 1e-9 * count * PIECE_BYTES * TRANSFER_PIECES / (seconds() - start);
 }
 
 int main(int argc, char **argv)
@@ -159,9 +187,12 @@ int main(int argc, char **argv)
         fflush(stdout);
         return getchar() != EOF;
     }
-    start(answer, &listener);
-    int fd = loopback(&port);
-    for (char test[128]; fgets(test, sizeof(test), stdin); fflush(stdout)) {
-        printf("%f\n", measure(fd, strstr(test, "latency") != NULL));
+    int fds[MAX_CONNECTIONS];
+    for (int i = 0; i < MAX_CONNECTIONS; i++) {
+        start(answer, &listener);
+        fds[i] = loopback(&port);
+    }
+    for (int count; scanf("%d", &count) == 1 && count <= MAX_CONNECTIONS; fflush(stdout)) {
+        printf("%f\n", count > 0 ? bandwidth(fds, count) : round_trip(fds[0]));
     }
 }

@@ -6,13 +6,14 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from benchmarks.measure import CUPATCH, HERE, Resident, Setup, interleave, report, warm_up
+from benchmarks.measure import CUPATCH, HERE, Resident, Setup, Teams, interleave, report
 from tests.support.cases import cuda_flags
 from tests.support.server import TRANSPORTS, Server
 
@@ -25,7 +26,9 @@ _TRANSFERS = (
         for way in ("to", "from")
     ),
 )
-_MODELS = {"resnet": "ResNet-18, a training step, ms", "gpt2": "GPT-2, a token, ms"}
+# GPT-2 comes first: ResNet's pinned memory would stay, and be compared at each of its waits.
+_MODELS = {"gpt2": "GPT-2, a token, ms", "resnet": "ResNet-18, a training step, ms"}
+_PROCESSES_PER_WAY = 3
 _MODEL_COMMAND = (sys.executable, str(HERE / "models.py"))
 _FIRST_RESULT = (sys.executable, "-c", "import torch; torch.ones(8, device='cuda').sum().item()")
 
@@ -60,44 +63,40 @@ class Remote(ExitStack):
 
     def transfers(self) -> None:
         with Resident(Setup(), self.network, "floor") as floor:
-            for test in ("Bare loopback latency, us", "Bare loopback bandwidth, GB/s"):
-                report(test, interleave({"one connection": partial(floor.ask, test)}, 5))
+            latency = {"1 connection": partial(floor.ask, "0")}
+            report("Bare loopback round trip, us", interleave(latency, 5))
+            bandwidths = {f"{n} at once": partial(floor.ask, str(n)) for n in (1, 8)}
+            report("Bare loopback connections, GB/s", interleave(bandwidths, 5))
         program = self._compile("transfers.c", *cuda_flags())
-        with ExitStack() as stack:
-            residents = {
-                name: stack.enter_context(Resident(s, program)) for name, s in self.setups.items()
-            }
+        with Teams(self.setups, _PROCESSES_PER_WAY, program) as teams:
+            teams.warm_up(_TRANSFERS[0])
             for test in _TRANSFERS:
-                _compare(test, test, residents, 3 if "MiB" in test else 9)
+                teams.compare(test, test, (2 if "MiB" in test else 5) * _PROCESSES_PER_WAY)
 
     def models(self) -> None:
-        """Each model has processes of its own, as it would in use."""
         log = self.folder / "calls.log"
-        logged = replace(self.setups["unix"], variables={"CUPATCH_LOG": str(log)})
-        for model, title in _MODELS.items():
-            with ExitStack() as stack:
-                setups = self.setups | self.delayed | {"logged": logged}
-                residents = {
-                    name: stack.enter_context(Resident(s, *_MODEL_COMMAND))
-                    for name, s in setups.items()
-                }
-                warm_up(residents.values(), model)
+        logging = replace(self.setups["unix"], variables={"CUPATCH_LOG": str(log)})
+        with (
+            Teams(self.setups, _PROCESSES_PER_WAY, *_MODEL_COMMAND) as teams,
+            Teams({"native": Setup()} | self.delayed, 1, *_MODEL_COMMAND) as delayed,
+            Resident(logging, *_MODEL_COMMAND) as logged,
+        ):
+            for model, title in _MODELS.items():
+                teams.warm_up(model, logged, *chain(*delayed.members.values()))
                 log.write_text("")
-                residents.pop("logged").ask(model)
+                logged.ask(model)
                 trips = Counter(re.findall(r"(\w+) \.\.\.$", log.read_text(), re.MULTILINE))
                 print(
                     f"\nRound trips in one turn of {model}:",
                     ", ".join(f"{n} {name}" for name, n in trips.most_common()),
                     flush=True,
                 )
-                _compare(title, model, residents, 9)
+                teams.compare(title, model, 10 * _PROCESSES_PER_WAY)
+                if self.delayed:
+                    delayed.compare(title, model, 7)
 
     def start(self) -> None:
         trials = {
             name: partial(s.wall_milliseconds, *_FIRST_RESULT) for name, s in self.setups.items()
         }
         report("PyTorch's first result, and exit, ms", interleave(trials, 3))
-
-
-def _compare(title: str, test: str, residents: Mapping[str, Resident], rounds: int) -> None:
-    report(title, interleave({name: partial(r.ask, test) for name, r in residents.items()}, rounds))

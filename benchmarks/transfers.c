@@ -1,5 +1,7 @@
 /* For each test's name on stdin, prints microseconds for a launch, or GB/s for a copy. */
 #include <cuda.h>
+#include <math.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,10 +13,16 @@
         exit(1);                                                                                   \
     }
 
-enum { LAUNCHES = 4000, COPY_BYTES = 256 << 20 };
+enum { LAUNCHES = 4000, COPY_BYTES = 256 << 20, SHIFTS = 64 };
 
 static const char EMPTY_KERNEL[] =
     ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty(){ret;}";
+
+/* Random bytes, on the host and on the device. A copy takes them from a new offset each time, so
+ * that a forwarder gains nothing by compressing, or by leaving out what has not changed. */
+static char *noise;
+static CUdeviceptr device_noise;
+static CUdeviceptr device;
 
 static double seconds(void)
 {
@@ -35,35 +43,59 @@ static double launch(CUfunction kernel, int waits)
     return (seconds() - start) * 1e6 / LAUNCHES;
 }
 
-/* Every byte is new each time, since unchanged pinned memory need not travel. */
-static double copy(CUdeviceptr device, int is_pinned, int to_device)
+static void make_noise(void)
 {
-    static unsigned char value;
-    char *host = NULL;
-    if (is_pinned) {
-        MUST(cuMemAllocHost((void **)&host, COPY_BYTES));
-    } else {
-        host = malloc(COPY_BYTES);
+    size_t size = COPY_BYTES + SHIFTS * 4096;
+    noise = malloc(size);
+    uint64_t state = 1;
+    for (size_t i = 0; i < size; i += sizeof(state)) {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        memcpy(noise + i, &state, sizeof(state));
     }
-    double elapsed = 0;
-    for (int warm = 0; warm < 2; warm++) {
-        value = value % 100 + 1;
-        MUST(cuMemsetD8(device, value + 100, COPY_BYTES));
-        MUST(cuCtxSynchronize());
-        if (to_device) {
-            memset(host, value, COPY_BYTES);
+    MUST(cuMemAlloc(&device, COPY_BYTES));
+    MUST(cuMemAlloc(&device_noise, size));
+    MUST(cuMemcpyHtoD(device_noise, noise, size));
+}
+
+/* NaN if the last page did not arrive. */
+static double time_copy(char *host, int to_device)
+{
+    static size_t turn;
+    size_t shift = ++turn % SHIFTS * 4096;
+    if (to_device) {
+        memcpy(host, noise + shift, COPY_BYTES);
+    }
+    double start = seconds();
+    MUST(to_device ? cuMemcpyHtoD(device, host, COPY_BYTES)
+                   : cuMemcpyDtoH(host, device_noise + shift, COPY_BYTES));
+    MUST(cuStreamSynchronize(NULL));
+    double elapsed = seconds() - start;
+    char page[4096];
+    size_t last = COPY_BYTES - sizeof(page);
+    memcpy(page, host + last, sizeof(page));
+    if (to_device) {
+        MUST(cuMemcpyDtoH(page, device + last, sizeof(page)));
+    }
+    return memcmp(page, noise + shift + last, sizeof(page)) == 0 ? elapsed : NAN;
+}
+
+static double copy(int is_pinned, int to_device)
+{
+    static char *buffers[2];
+    if (!noise) {
+        make_noise();
+    }
+    if (!buffers[is_pinned]) {
+        if (is_pinned) {
+            MUST(cuMemAllocHost((void **)&buffers[is_pinned], COPY_BYTES));
+        } else {
+            buffers[is_pinned] = malloc(COPY_BYTES);
         }
-        double start = seconds();
-        MUST(to_device ? cuMemcpyHtoD(device, host, COPY_BYTES)
-                       : cuMemcpyDtoH(host, device, COPY_BYTES));
-        elapsed = seconds() - start;
+        time_copy(buffers[is_pinned], to_device);
     }
-    if (is_pinned) {
-        MUST(cuMemFreeHost(host));
-    } else {
-        free(host);
-    }
-    return COPY_BYTES / elapsed * 1e-9;
+    return COPY_BYTES / time_copy(buffers[is_pinned], to_device) * 1e-9;
 }
 
 int main(void)
@@ -71,16 +103,14 @@ int main(void)
     CUcontext context;
     CUmodule module;
     CUfunction kernel;
-    CUdeviceptr device;
     MUST(cuInit(0));
     MUST(cuDevicePrimaryCtxRetain(&context, 0));
     MUST(cuCtxSetCurrent(context));
     MUST(cuModuleLoadData(&module, EMPTY_KERNEL));
     MUST(cuModuleGetFunction(&kernel, module, "empty"));
-    MUST(cuMemAlloc(&device, COPY_BYTES));
     for (char test[128]; fgets(test, sizeof(test), stdin); fflush(stdout)) {
-        printf("%f\n", strstr(test, "aunch") ? launch(kernel, strstr(test, "wait") != NULL)
-                                             : copy(device, strstr(test, "pinned") != NULL,
-                                                    strstr(test, " to ") != NULL));
+        printf("%f\n", strstr(test, "aunch")
+                           ? launch(kernel, strstr(test, "wait") != NULL)
+                           : copy(strstr(test, "pinned") != NULL, strstr(test, " to ") != NULL));
     }
 }

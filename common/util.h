@@ -25,12 +25,22 @@ static inline void unlock_on_leaving(pthread_mutex_t *const *mutex)
     pthread_mutex_unlock(*mutex);
 }
 
+static inline void release_on_leaving(pthread_rwlock_t *const *lock)
+{
+    pthread_rwlock_unlock(*lock);
+}
+
 #define SCOPED_FD __attribute__((cleanup(close_on_leaving)))
 #define JOIN_TOKENS(a, b) a##b
 #define UNIQUE_NAME(prefix, line) JOIN_TOKENS(prefix, line)
 #define SCOPED_LOCK(mutex)                                                                         \
     pthread_mutex_t *const UNIQUE_NAME(held_, __LINE__)                                            \
         __attribute__((cleanup(unlock_on_leaving), unused)) = (pthread_mutex_lock(mutex), (mutex))
+#define SCOPED_ACCESS(lock, take)                                                                  \
+    pthread_rwlock_t *const UNIQUE_NAME(held_, __LINE__)                                           \
+        __attribute__((cleanup(release_on_leaving), unused)) = (take(lock), (lock))
+#define SCOPED_READING(lock) SCOPED_ACCESS(lock, pthread_rwlock_rdlock)
+#define SCOPED_WRITING(lock) SCOPED_ACCESS(lock, pthread_rwlock_wrlock)
 
 static inline size_t smaller(size_t a, size_t b)
 {

@@ -38,6 +38,7 @@ CUresult privateWalkModule(CUcontext context, CUmodule module, function_visitor 
 enum { PRIVATE_TABLE_WORDS = 128, CHECK_ANSWER_BYTES = 16 };
 
 CUresult cupatchSetVariables(const char *assignments, size_t size);
+CUresult cupatchAddConnections(unsigned int count);
 CUresult cupatchKernelLayout(CUfunction function, uint32_t *count, const uint32_t **sizes);
 CUresult cupatchBorrow(uint64_t address, size_t size);
 CUresult cupatchPrivateTable(const CUuuid *id, uint64_t *address, uint64_t *words);

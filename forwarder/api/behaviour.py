@@ -82,6 +82,7 @@ class Effect(Flag):
     ENDS_CAPTURE = auto()
     RUNS_GRAPH = auto()
     NEEDS_NO_INIT = auto()
+    MAY_ADD_GRAPH_MEMORY = auto()
 
 
 class Epoch(Flag):
@@ -121,7 +122,8 @@ _REPEATABLE = (
 )
 # A call that succeeded will succeed again, with other kernel arguments too.
 _QUEUEABLE = (
-    ("cuLaunchKernel cuLaunchKernelEx", _KERNELS | Epoch.ATTRIBUTES | Epoch.EVENTS),
+    ("cuLaunchKernel cuLaunchKernelEx", _KERNELS | Epoch.ATTRIBUTES),
+    ("cuGraphLaunch", _KERNELS),
     ("cuFuncSetAttribute cuKernelSetAttribute", _KERNELS),
     ("cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent", _THREAD_STATE | Epoch.EVENTS),
     ("cuMemset*Async cuMemcpyAsync cuMemcpy?to?Async_v2", _THREAD_STATE | Epoch.MEMORY),
@@ -152,6 +154,10 @@ _EFFECTS = (
     ("cuStreamBeginCapture*", Effect.BEGINS_CAPTURE),
     ("cuStreamEndCapture", Effect.ENDS_CAPTURE),
     ("cuGraphLaunch", Effect.RUNS_GRAPH),
+    (
+        "cuMemAlloc*Async cuMemFreeAsync cuGraphAddMem[AF]* cuGraphAddNode*",
+        Effect.MAY_ADD_GRAPH_MEMORY,
+    ),
     ("cuGetError* cuDriverGetVersion nvml* cupatchNvml* cupatchPrivateTable", Effect.NEEDS_NO_INIT),
 )
 

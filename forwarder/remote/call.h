@@ -5,21 +5,29 @@
 #include "calls.h"
 #include "session.h"
 
+struct call_manner {
+    /* Without it, the mirror is left as it is. */
+    bool with_pinned_memory;
+    bool is_staged;
+    /* If set, the worker sends this piece before it replies. */
+    const struct staged_piece *fetches;
+};
+
 struct call {
     unsigned int function;
     void *arguments;
     const struct call_description *description;
     struct lane *lane;
     struct codec codec;
-    bool is_staged;
+    struct call_manner manner;
     int64_t sent_at;
     uint64_t attributes_version;
 };
 
 /* Returns zero, or the result of a call that was not sent. Each that was sent must be finished, in
- * the same order. Without `with_pinned_memory`, the mirror is left as it is. */
-int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory,
-               bool is_staged);
+ * the same order. */
+int call_start(struct call *call, unsigned int function, void *arguments,
+               struct call_manner manner);
 int call_finish(struct call *call);
 
 bool call_may_be_captured(void);

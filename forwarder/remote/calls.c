@@ -15,6 +15,8 @@
 static _Atomic uint64_t epochs[SHARED_EPOCH_COUNT];
 /* During a capture, what succeeded before may fail, so nothing is assumed. */
 static atomic_int captures;
+/* A graph that allocates or frees may be refused the second time that it is launched. */
+static atomic_bool has_graph_memory;
 static atomic_bool initialised;
 static bool forked_after_init;
 static bool launches_block;
@@ -29,7 +31,7 @@ static bool is_capturing(CUstream stream)
 static const struct codec_side client_side = {
     .kernel_layout = remote_cupatchKernelLayout,
     .place_of = host_memory_place,
-    .will_read = host_memory_will_be_read,
+    .will_read = host_memory_count_as_written,
     .is_capturing = is_capturing,
     .borrow = remote_cupatchBorrow,
 };
@@ -39,6 +41,11 @@ void remote_note_initialised(void)
     const char *blocking = setting("CUDA_LAUNCH_BLOCKING");
     launches_block = blocking && !same_text(blocking, "0");
     initialised = true;
+}
+
+bool remote_is_initialised(void)
+{
+    return initialised;
 }
 
 void remote_calls_restart_in_child(void)
@@ -91,7 +98,8 @@ static int refused(const struct call *call)
 static bool may_remember(const struct call *call)
 {
     const struct call_description *description = call->description;
-    if (description->effects & EFFECT_QUEUEABLE && launches_block) {
+    if ((description->effects & EFFECT_QUEUEABLE && launches_block) ||
+        (description->effects & EFFECT_RUNS_GRAPH && has_graph_memory)) {
         return false;
     }
     return description->effects & (EFFECT_REPEATABLE | EFFECT_QUEUEABLE) &&
@@ -158,8 +166,19 @@ static void end_request(const struct call *call, struct buffer *request, uint8_t
                                                  .function = (uint16_t)call->function});
 }
 
-static void send_awaited(struct call *call, struct buffer *request, bool with_pinned_memory)
+static enum host_changes changes_needed(const struct call *call)
 {
+    unsigned int effects = call->description->effects;
+    if (effects & EFFECT_RUNS_GRAPH) {
+        return SEND_ALL_CHANGES;
+    }
+    return call->manner.with_pinned_memory && effects & EFFECT_READS_HOST ? SEND_PINNED_CHANGES
+                                                                          : SEND_NO_CHANGES;
+}
+
+static void send_awaited(struct call *call, struct buffer *request)
+{
+    bool with_pinned_memory = call->manner.with_pinned_memory;
     unsigned int effects = call->description->effects;
     bool reads_host = with_pinned_memory && effects & EFFECT_READS_HOST;
     bool shows_writes = effects & EFFECT_SHOWS_DEVICE_WRITES || call->codec.must_wait_for_stream ||
@@ -168,14 +187,19 @@ static void send_awaited(struct call *call, struct buffer *request, bool with_pi
                          function_table[call->function].category != CATEGORY_INTERNAL;
     end_request(call, request,
                 (with_pinned_memory && shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) |
-                    (takes_failure ? CALL_TAKES_FAILURE : 0) | (call->is_staged ? CALL_STAGED : 0));
-    enum host_changes changes = reads_host ? SEND_PINNED_CHANGES : SEND_NO_CHANGES;
+                    (takes_failure ? CALL_TAKES_FAILURE : 0) |
+                    (call->manner.is_staged ? CALL_STAGED : 0) |
+                    (call->manner.fetches ? CALL_FETCHES : 0));
+    if (effects & EFFECT_MAY_ADD_GRAPH_MEMORY &&
+        (captures > 0 || function_table[call->function].category == CATEGORY_GRAPH)) {
+        has_graph_memory = true;
+    }
     captures += (effects & EFFECT_BEGINS_CAPTURE) != 0;
     advance(call->description->advances);
 
     CALL_LOG("lane %u %s ...", call->lane->number, function_table[call->function].name);
     call->sent_at = stats_enabled ? now_ns() : 0;
-    session_send(request, effects & EFFECT_RUNS_GRAPH ? SEND_ALL_CHANGES : changes);
+    session_send(request, changes_needed(call));
 }
 
 static void remember(const struct call *call, struct buffer *key, uint64_t stamp,
@@ -222,6 +246,9 @@ static int encode_request(struct call *call, struct buffer *request)
     message_begin(request);
     codec_start_encoding(&call->codec, request, CODEC_ENCODE);
     call->description->request(&call->codec, call->arguments);
+    if (call->manner.fetches) {
+        codec_value(&call->codec, (void *)call->manner.fetches, sizeof(*call->manner.fetches));
+    }
     return codec_ok(&call->codec) ? CUDA_SUCCESS : refused(call);
 }
 
@@ -234,14 +261,18 @@ static int send_call(struct call *call, struct buffer *key, uint64_t stamp, bool
     }
     if (known_to_succeed) {
         end_request(call, &request, CALL_QUEUED);
-        if (session_queue(&request, call->description->effects & EFFECT_READS_HOST)) {
+        if (session_queue(&request, changes_needed(call))) {
             CALL_LOG("lane %u %s queued", call->lane->number, function_table[call->function].name);
             stats_count(call->function, HANDLED_QUEUED, 0);
             return CUDA_SUCCESS;
         }
     }
-    send_awaited(call, &request, true);
-    return take_reply(call, key, stamp);
+    send_awaited(call, &request);
+    status = take_reply(call, key, stamp);
+    if (host_memory_is_large()) {
+        session_add_connections();
+    }
+    return status;
 }
 
 static int dispatch(struct call *call)
@@ -267,7 +298,7 @@ static int call_init(struct call *call, unsigned int function, void *arguments)
     call->function = function;
     call->arguments = arguments;
     call->description = &call_table[function];
-    call->is_staged = false;
+    call->manner = (struct call_manner){.with_pinned_memory = true};
     codec_init(&call->codec, &client_side);
     if (forked_after_init && !(call->description->effects & EFFECT_NEEDS_NO_INIT)) {
         return CUDA_ERROR_NOT_INITIALIZED;
@@ -299,15 +330,14 @@ int remote_call(unsigned int function, void *arguments)
     return status;
 }
 
-int call_start(struct call *call, unsigned int function, void *arguments, bool with_pinned_memory,
-               bool is_staged)
+int call_start(struct call *call, unsigned int function, void *arguments, struct call_manner manner)
 {
     SCOPED_BUFFER(request);
     int status = call_init(call, function, arguments);
-    call->is_staged = is_staged;
+    call->manner = manner;
     status = status == CUDA_SUCCESS ? encode_request(call, &request) : status;
     if (status == CUDA_SUCCESS) {
-        send_awaited(call, &request, with_pinned_memory);
+        send_awaited(call, &request);
     } else {
         codec_deinit(&call->codec);
     }

@@ -1,6 +1,7 @@
 #include "connect.h"
 
 #include "clock.h"
+#include "descriptors.h"
 #include "util.h"
 
 #include <ctype.h>
@@ -167,8 +168,9 @@ static bool is_fingerprint_of(const char *text, struct tls *tls)
 static bool start_tls(struct connection *connection, const char *host)
 {
     const char *fingerprint = setting("CUPATCH_FINGERPRINT");
-    struct tls_context *context = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
-    connection->stream.tls = context ? tls_new(context, host) : NULL;
+    connection->tls = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
+    snprintf(connection->host, sizeof(connection->host), "%s", host);
+    connection->stream.tls = connection->tls ? tls_new(connection->tls, host) : NULL;
     errno = EPROTO;
     if (!connection->stream.tls || !stream_finish_handshake(&connection->stream)) {
         return fail_with_errno(connection);
@@ -206,8 +208,9 @@ static bool open_network(struct connection *connection, const char *url, struct 
 
 static bool receive_shared_memory(struct connection *connection)
 {
-    int fds[STREAM_DESCRIPTORS];
-    if (!stream_receive_descriptors(&connection->stream, fds)) {
+    int fds[2];
+    if (!stream_await_socket(&connection->stream) ||
+        !descriptors_receive(connection->stream.fd, fds, ARRAY_LENGTH(fds))) {
         return false;
     }
     SCOPED_FD int rings = fds[0];
@@ -269,7 +272,45 @@ bool connection_open(struct connection *connection, uintptr_t zone_start)
         connection_close(connection);
         return false;
     }
+    memcpy(connection->token, hello.token, sizeof(hello.token));
     return true;
+}
+
+static bool start_tls_with_same_server(const struct connection *connection, struct stream *stream)
+{
+    unsigned char fingerprints[2][TLS_FINGERPRINT_BYTES];
+    stream->tls = tls_new(connection->tls, connection->host);
+    return stream->tls && stream_finish_handshake(stream) &&
+           tls_peer_fingerprint(connection->stream.tls, fingerprints[0]) &&
+           tls_peer_fingerprint(stream->tls, fingerprints[1]) &&
+           memcmp(fingerprints[0], fingerprints[1], TLS_FINGERPRINT_BYTES) == 0;
+}
+
+struct stream *connection_open_further(const struct connection *connection)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof(address);
+    int fd = getpeername(connection->stream.fd, (struct sockaddr *)&address, &size) == 0
+                 ? connect_by((struct sockaddr *)&address, size,
+                              now_ns() + (HANDSHAKE_TIMEOUT_MS * MILLISECOND))
+                 : -1;
+    struct stream *stream = fd >= 0 ? stream_new(fd, HANDSHAKE_TIMEOUT_MS) : NULL;
+    struct ticket ticket = {.mark = TICKET_MARK};
+    memcpy(ticket.bytes, connection->welcome.ticket, sizeof(ticket.bytes));
+    if (stream && stream_write(stream, &ticket, sizeof(ticket)) &&
+        (!connection->stream.tls || start_tls_with_same_server(connection, stream))) {
+        return stream;
+    }
+    stream_free(stream);
+    return NULL;
+}
+
+bool connection_greet_further(const struct connection *connection, struct stream *stream,
+                              size_t index)
+{
+    struct further_hello hello = {.index = index};
+    memcpy(hello.token, connection->token, sizeof(hello.token));
+    return stream_write(stream, &hello, sizeof(hello));
 }
 
 void connection_close(struct connection *connection)

@@ -11,10 +11,19 @@ struct connection {
     /* The file behind REGION_SHARED, in which each byte's offset is its address; or -1. */
     int shared_memory;
     struct welcome welcome;
+    /* What further connections need. */
+    struct tls_context *tls;
+    char host[256];
+    char token[MAX_TOKEN_BYTES];
 };
 
 /* On failure, has said why in one line. */
 bool connection_open(struct connection *connection, uintptr_t zone_start);
 void connection_close(struct connection *connection);
+
+/* One more connection to the same worker, over a network; NULL if that fails. */
+struct stream *connection_open_further(const struct connection *connection);
+bool connection_greet_further(const struct connection *connection, struct stream *stream,
+                              size_t index);
 
 #endif

@@ -3,8 +3,10 @@
 #include "call.h"
 #include "host_memory.h"
 #include "remote.h"
+#include "staging.h"
 
-enum { PIECE_BYTES = 1 << 20, PIECES_UNDER_WAY = STAGING_BYTES / PIECE_BYTES };
+enum { PIECES_UNDER_WAY = 4, MIN_PIECE_BYTES = 2 << 20 };
+enum { MAX_PIECE_BYTES = STAGING_BYTES / PIECES_UNDER_WAY };
 enum { SMALL_COPY_BYTES = 4 << 20 };
 /* The piece at the end. */
 enum { END_BYTES = 4096 };
@@ -20,15 +22,14 @@ struct copy {
     bool goes_to_device;
     /* Then the last piece, too, brings the mirror up to date. */
     bool may_write_mirror;
-    /* Memory that the worker has too, or NULL. The GPU copies straight from or to it. */
+    /* The worker's memory that the GPU copies from or to; NULL if the bytes go in the calls. */
     char *staging;
 };
 
 struct piece {
     struct call call;
-    size_t offset;
-    size_t size;
-    char *staged;
+    struct staged_piece place;
+    bool is_staged;
 };
 
 static void aim(const struct copy *copy, char *to, char *from, size_t size)
@@ -41,43 +42,47 @@ static void aim(const struct copy *copy, char *to, char *from, size_t size)
 /* A copy's reply needs nothing of its arguments, so all pieces can share them. */
 static int start_piece(const struct copy *copy, struct piece *piece, bool with_pinned_memory)
 {
-    char *to = copy->to + piece->offset;
-    char *from = copy->from + piece->offset;
-    if (piece->staged && copy->goes_to_device) {
-        from = memcpy(piece->staged, from, piece->size);
-    } else if (piece->staged) {
-        to = piece->staged;
+    const struct staged_piece *place = &piece->place;
+    struct call_manner manner = {with_pinned_memory, piece->is_staged, NULL};
+    char *to = copy->to + place->memory_offset;
+    char *from = copy->from + place->memory_offset;
+    if (piece->is_staged && copy->goes_to_device) {
+        staging_fill(place);
+        from = copy->staging + place->staging_offset;
+    } else if (piece->is_staged) {
+        to = copy->staging + place->staging_offset;
+        manner.fetches = staging_is_far() ? place : NULL;
     }
-    aim(copy, to, from, piece->size);
-    return call_start(&piece->call, copy->function, copy->arguments, with_pinned_memory,
-                      piece->staged != NULL);
+    aim(copy, to, from, place->size);
+    return call_start(&piece->call, copy->function, copy->arguments, manner);
 }
 
 static int finish_piece(const struct copy *copy, struct piece *piece)
 {
     int status = call_finish(&piece->call);
-    if (status == CUDA_SUCCESS && piece->staged && !copy->goes_to_device) {
-        memcpy(copy->to + piece->offset, piece->staged, piece->size);
+    if (status == CUDA_SUCCESS && piece->is_staged && !copy->goes_to_device) {
+        staging_drain(&piece->place);
     }
     return status;
 }
 
-static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
+static int copy_in_pieces(const struct copy *copy, size_t end)
 {
+    size_t piece_bytes = larger(page_floor(end / PIECES_UNDER_WAY), MIN_PIECE_BYTES);
+    piece_bytes = copy->staging ? smaller(piece_bytes, MAX_PIECE_BYTES) : MIN_PIECE_BYTES;
     struct piece pieces[PIECES_UNDER_WAY];
     size_t started = 0;
     size_t finished = 0;
     int status = CUDA_SUCCESS;
-    while (finished < started || (offset < end && status == CUDA_SUCCESS)) {
+    for (size_t offset = 0; finished < started || (offset < end && status == CUDA_SUCCESS);) {
         if (offset < end && status == CUDA_SUCCESS && started - finished < PIECES_UNDER_WAY) {
-            size_t place = started % PIECES_UNDER_WAY;
-            pieces[place].offset = offset;
-            pieces[place].size = smaller(end - offset, PIECE_BYTES);
-            pieces[place].staged = copy->staging ? copy->staging + (place * PIECE_BYTES) : NULL;
-            status = start_piece(copy, &pieces[place],
-                                 copy->may_write_mirror && offset + PIECE_BYTES >= end);
+            size_t slot = started % PIECES_UNDER_WAY;
+            pieces[slot].place = (struct staged_piece){slot * piece_bytes,
+                                                       smaller(end - offset, piece_bytes), offset};
+            pieces[slot].is_staged = copy->staging != NULL;
+            offset += piece_bytes;
+            status = start_piece(copy, &pieces[slot], copy->may_write_mirror && offset >= end);
             started += status == CUDA_SUCCESS;
-            offset += PIECE_BYTES;
         } else {
             int result = finish_piece(copy, &pieces[finished++ % PIECES_UNDER_WAY]);
             status = status == CUDA_SUCCESS ? result : status;
@@ -88,7 +93,7 @@ static int copy_in_pieces(const struct copy *copy, size_t offset, size_t end)
 
 static int copy_at_once(const struct copy *copy, size_t offset, size_t size)
 {
-    struct piece end = {.offset = offset, .size = size};
+    struct piece end = {.place = {.size = size, .memory_offset = offset}};
     int status = start_piece(copy, &end, true);
     return status == CUDA_SUCCESS ? finish_piece(copy, &end) : status;
 }
@@ -122,10 +127,13 @@ int remote_copy(unsigned int function, void *arguments, void *destination, void 
     }
     copy.may_write_mirror = from == PLACE_PAGEABLE && host_memory_is_mirrored();
     copy.goes_to_device = to == PLACE_DEVICE;
-    copy.staging = to == PLACE_DEVICE || from == PLACE_DEVICE ? session_take_staging() : NULL;
-    status = copy_in_pieces(&copy, 0, body);
+    if (to == PLACE_DEVICE || from == PLACE_DEVICE) {
+        session_add_connections();
+        copy.staging = staging_take(copy.goes_to_device ? copy.from : copy.to, body);
+    }
+    status = copy_in_pieces(&copy, body);
     if (copy.staging) {
-        session_give_back_staging();
+        staging_give_back();
     }
     return status;
 }

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
-enum { MIN_TRACKED_BYTES = 1 << 16 };
+enum { MIN_TRACKED_BYTES = 1 << 16, LARGE_REGION_BYTES = 4 << 20 };
 
 /* Programs unmap memory that they have registered, or that a graph still names. */
 static bool read_own_memory(void *destination, uintptr_t source, size_t size)
@@ -26,13 +26,15 @@ static bool read_own_memory(void *destination, uintptr_t source, size_t size)
 }
 
 #define EMPTY_MIRROR                                                                               \
-    {.lock = PTHREAD_MUTEX_INITIALIZER,                                                            \
+    {.lock = PTHREAD_RWLOCK_INITIALIZER,                                                           \
      .fragile_kinds = 1U << REGION_REGISTERED | 1U << REGION_BORROWED,                             \
      .read_safely = read_own_memory,                                                               \
-     .take_written = written_pages_take}
+     .take_written = written_pages_take,                                                           \
+     .will_write = host_memory_count_as_written}
 
 static struct mirror mirror = EMPTY_MIRROR;
 static uintptr_t zone_start;
+static atomic_bool has_had_large_region;
 
 uintptr_t host_memory_reserve_zones(void)
 {
@@ -74,7 +76,7 @@ enum memory_place host_memory_place(uintptr_t address)
     return kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
 }
 
-void host_memory_will_be_read(uintptr_t start, size_t size)
+void host_memory_count_as_written(uintptr_t start, size_t size)
 {
     struct region region = mirror_find(&mirror, start);
     if (region.is_tracked) {
@@ -121,6 +123,9 @@ static bool change_region(const struct region_change *change, int shared_memory)
     struct region region = {.start = change->start,
                             .end = change->start + change->size,
                             .kind = (enum region_kind)change->kind};
+    if (change->size >= LARGE_REGION_BYTES) {
+        has_had_large_region = true;
+    }
     return change->kind <= REGION_BORROWED && change->size > 0 &&
            lies_within(change->start, change->size, 1, ADDRESS_SPACE_END) &&
            map_region(&region, shared_memory) && mirror_add(&mirror, region);
@@ -140,6 +145,11 @@ bool host_memory_is_mirrored(void)
     return mirror.mirrored > 0;
 }
 
+bool host_memory_is_large(void)
+{
+    return has_had_large_region;
+}
+
 bool host_memory_is_due(void)
 {
     return mirror_is_due(&mirror);
@@ -153,5 +163,6 @@ void host_memory_send_changes(struct exchange *exchange, bool with_borrowed)
 void host_memory_restart_in_child(void)
 {
     mirror = (struct mirror)EMPTY_MIRROR;
+    has_had_large_region = false;
     written_pages_restart_in_child();
 }

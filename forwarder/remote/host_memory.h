@@ -14,12 +14,15 @@ bool host_memory_map_staging(uintptr_t start, int shared_memory);
 
 enum memory_place host_memory_place(uintptr_t address);
 
-void host_memory_will_be_read(uintptr_t start, size_t size);
+/* Has a range compared next time, and lets it be written without a fault for each page. */
+void host_memory_count_as_written(uintptr_t start, size_t size);
 
 /* Takes a MESSAGE_MEMORY or a MESSAGE_REGION. */
 bool host_memory_update(const struct message *message, int shared_memory);
 
 bool host_memory_is_mirrored(void);
+/* Whether some region has been large enough to be worth more connections. */
+bool host_memory_is_large(void);
 /* Whether it is time to look for changes that no call has announced. */
 bool host_memory_is_due(void);
 void host_memory_send_changes(struct exchange *exchange, bool with_borrowed);

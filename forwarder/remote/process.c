@@ -10,7 +10,7 @@
 /* The driver reads its variables in cuInit, and programs set them up to that moment. */
 CUresult client_cuInit(unsigned int Flags)
 {
-    static atomic_bool done;
+    bool done = remote_is_initialised();
     SCOPED_BUFFER(assignments);
     for (char **assignment = environ; !done && assignment && *assignment; assignment++) {
         if (starts_with(*assignment, "CUDA_") &&
@@ -23,7 +23,6 @@ CUresult client_cuInit(unsigned int Flags)
     result = result == CUDA_SUCCESS ? remote_cuInit(Flags) : result;
     if (result == CUDA_SUCCESS && !done) {
         remote_note_initialised();
-        done = true;
     }
     return result;
 }

@@ -33,5 +33,6 @@ void remote_tables_restart_in_child(void);
 
 /* From here on, a forked child cannot use CUDA, as is so natively. */
 void remote_note_initialised(void);
+bool remote_is_initialised(void);
 
 #endif

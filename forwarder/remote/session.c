@@ -1,11 +1,13 @@
 #include "session.h"
 
 #include "attributes.h"
+#include "bulk.h"
 #include "call_log.h"
 #include "clock.h"
-#include "connect.h"
+#include "connections.h"
 #include "host_memory.h"
 #include "remote.h"
+#include "staging.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -23,12 +25,12 @@ static struct session {
     pthread_cond_t queue_filled;
     struct buffer batches[2];
     struct buffer *queue;
-    bool queue_reads_host;
+    enum host_changes queue_needs;
     bool ticker_dozes;
     size_t unanswered_calls;
     size_t unanswered_bytes;
     _Atomic int64_t last_sent;
-    atomic_bool staging_taken;
+    atomic_bool has_added_connections;
 } session;
 
 static struct connection connection;
@@ -45,11 +47,11 @@ void session_send(const struct buffer *message, enum host_changes changes)
     pthread_mutex_lock(&session.queue_lock);
     struct buffer *batch = session.queue;
     session.queue = &session.batches[batch == &session.batches[0]];
-    bool reads_host = session.queue_reads_host || changes != SEND_NO_CHANGES;
-    session.queue_reads_host = false;
+    changes = (enum host_changes)larger(changes, session.queue_needs);
+    session.queue_needs = SEND_NO_CHANGES;
     pthread_mutex_unlock(&session.queue_lock);
 
-    if (reads_host) {
+    if (changes != SEND_NO_CHANGES) {
         host_memory_send_changes(&exchange, changes == SEND_ALL_CHANGES);
     }
     if (message && batch->size > 0 && message->size < MAX_BATCH_BYTES &&
@@ -64,7 +66,7 @@ void session_send(const struct buffer *message, enum host_changes changes)
     session.last_sent = now_ns();
 }
 
-bool session_queue(const struct buffer *message, bool reads_host)
+bool session_queue(const struct buffer *message, enum host_changes changes)
 {
     bool send_now = !host_memory_is_mirrored() &&
                     (connection.stream.rings || now_ns() - session.last_sent > BATCH_GAP);
@@ -76,7 +78,7 @@ bool session_queue(const struct buffer *message, bool reads_host)
             !buffer_append(session.queue, message->data, message->size)) {
             return false;
         }
-        session.queue_reads_host |= reads_host;
+        session.queue_needs = (enum host_changes)larger(session.queue_needs, changes);
         send_now |= session.queue->size > MAX_BATCH_BYTES;
         if (!send_now && session.ticker_dozes) {
             session.ticker_dozes = false;
@@ -141,15 +143,12 @@ struct message *session_await(struct lane *lane)
     return reply;
 }
 
-char *session_take_staging(void)
+void session_add_connections(void)
 {
-    char *staging = (char *)connection.welcome.staging;
-    return staging && !atomic_exchange(&session.staging_taken, true) ? staging : NULL;
-}
-
-void session_give_back_staging(void)
-{
-    session.staging_taken = false;
+    if (!session.has_added_connections && !connection.stream.rings &&
+        !atomic_exchange(&session.has_added_connections, true)) {
+        connections_add(&connection, &exchange);
+    }
 }
 
 struct traffic session_traffic(void)
@@ -204,6 +203,12 @@ static bool inspect(struct message *message)
     case MESSAGE_MEMORY:
     case MESSAGE_REGION:
         understood = host_memory_update(message, connection.shared_memory);
+        break;
+    case MESSAGE_VOLLEY:
+        understood = volley_receive(&exchange, message);
+        break;
+    case MESSAGE_BYTES:
+        understood = staging_receive(message);
         break;
     default:
         break;
@@ -273,12 +278,18 @@ static void on_thread_end(void *unused)
 static void restart_in_child(void)
 {
     if (session.queue) {
-        connection.stream.tls = NULL;
+        for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
+            if (exchange.streams[i]) {
+                exchange.streams[i]->tls = NULL;
+            }
+        }
+        bulk_close_connections(&exchange);
         connection_close(&connection);
     }
     memset(&session, 0, sizeof(session));
     own_lane = NULL;
     host_memory_restart_in_child();
+    staging_restart_in_child();
     remote_calls_restart_in_child();
     attributes_restart_in_child();
     remote_tables_restart_in_child();
@@ -298,9 +309,7 @@ static bool open_session(void)
     if (!zone || !connection_open(&connection, zone)) {
         return false;
     }
-    if (!host_memory_map_staging(connection.welcome.staging, connection.shared_memory)) {
-        connection.welcome.staging = 0;
-    }
+    staging_init(&connection, &exchange);
     static const struct exchange_policy policy = {inspect, attend, on_broken, true};
     exchange_init(&exchange, &connection.stream, &policy);
     buffer_init(&session.batches[0]);

@@ -30,7 +30,7 @@ void session_advance_lane(struct lane *lane);
 
 /* Sends a call soon. False if this one should be awaited instead, so that a client which outruns
  * the GPU slows down. */
-bool session_queue(const struct buffer *message, bool reads_host);
+bool session_queue(const struct buffer *message, enum host_changes changes);
 
 void session_send(const struct buffer *message, enum host_changes changes);
 
@@ -38,10 +38,8 @@ void session_send(const struct buffer *message, enum host_changes changes);
  * caller to free. NULL if the worker is lost. */
 struct message *session_await(struct lane *lane);
 
-/* STAGING_BYTES that the worker has at the same address; NULL if there are none, or they are in
- * use. */
-char *session_take_staging(void);
-void session_give_back_staging(void);
+/* Opens further connections for large data, the first time that it is called. */
+void session_add_connections(void);
 
 struct traffic session_traffic(void);
 

@@ -30,8 +30,6 @@ struct page_scan {
 #define UFFDIO_WRITEPROTECT _IOWR(UFFD_API, 0x06, uint64_t[3])
 #define PAGEMAP_SCAN _IOWR('f', 16, struct page_scan)
 
-enum { MAX_RUN_PAGES = 128 };
-
 static bool tried;
 static int faults = -1;
 static int page_map = -1;
@@ -81,13 +79,11 @@ bool written_pages_take(uintptr_t *start, uintptr_t *end)
                              .end = *end,
                              .runs = (uintptr_t)run,
                              .run_capacity = 1,
-                             .max_pages = MAX_RUN_PAGES,
                              .category_mask = PAGE_IS_WRITTEN,
                              .return_mask = PAGE_IS_WRITTEN};
     int runs = distrusted ? -1 : ioctl(page_map, PAGEMAP_SCAN, &scan);
     if (runs < 0) {
         distrusted = true;
-        *end = smaller(*end, *start + (MAX_RUN_PAGES * (size_t)getpagesize()));
     } else if (runs > 0) {
         *start = run[0];
         *end = run[1];

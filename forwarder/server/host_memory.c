@@ -44,7 +44,7 @@ static bool read_drivers_memory(void *destination, uintptr_t source, size_t size
 }
 
 struct mirror worker_mirror = {
-    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .lock = PTHREAD_RWLOCK_INITIALIZER,
     .fragile_kinds = 1U << REGION_MANAGED,
     .read_safely = read_drivers_memory,
 };
@@ -123,6 +123,7 @@ static bool map_pinned(size_t size, struct region *region)
     if (memory == MAP_FAILED) {
         return false;
     }
+    memory_prefer_huge_pages(memory, size);
     region->start = (uintptr_t)memory;
     region->end = region->start + size;
     region->kind = shared_file >= 0 ? REGION_SHARED : REGION_PINNED;

@@ -39,6 +39,9 @@ bool lanes_admit(struct message *message)
     const struct message_header *header = &message->header;
     message->turn = queued_calls_read;
     queued_calls_read += header->type == MESSAGE_CALL && header->flags & CALL_QUEUED;
+    if (header->flags & CALL_FETCHES && header->size < sizeof(struct staged_piece)) {
+        return false;
+    }
     return header->type == MESSAGE_CALL || header->type == MESSAGE_LANE_END ||
            (header->type == MESSAGE_CALLBACK_RETURN && header->size == sizeof(uint64_t));
 }
@@ -108,8 +111,14 @@ static int explain(const struct message_header *header, const struct codec *code
     return (int)codec->refusal;
 }
 
-static void send_reply(const struct message_header *call, int status, struct buffer *reply)
+static size_t arguments_size(const struct message_header *header)
 {
+    return header->size - (header->flags & CALL_FETCHES ? sizeof(struct staged_piece) : 0);
+}
+
+static void send_reply(const struct message *request, int status, struct buffer *reply)
+{
+    const struct message_header *call = &request->header;
     uint32_t failure = call->flags & CALL_TAKES_FAILURE && queued_failure
                            ? atomic_exchange(&queued_failure, 0)
                            : 0;
@@ -121,6 +130,11 @@ static void send_reply(const struct message_header *call, int status, struct buf
     if ((shows_writes || status != CUDA_SUCCESS) && status != CUDA_ERROR_NOT_READY) {
         worker_send_news(shows_writes);
     }
+    if (call->flags & CALL_FETCHES && status == CUDA_SUCCESS) {
+        struct staged_piece piece;
+        memcpy(&piece, request->payload + arguments_size(call), sizeof(piece));
+        staging_send(&piece);
+    }
     exchange_write(&worker_exchange, reply->data, reply->size);
 }
 
@@ -129,8 +143,8 @@ static void serve_call(struct message *message)
     const struct message_header header = message->header;
     _Alignas(16) char arguments[MAX_ARGUMENTS_BYTES];
     SCOPED_CODEC(codec, &worker_side);
-    bool decoded =
-        call_decode_request(&codec, header.function, arguments, message->payload, header.size);
+    bool decoded = call_decode_request(&codec, header.function, arguments, message->payload,
+                                       arguments_size(&header));
     int status = decoded ? invoke(&header, &codec, arguments) : explain(&header, &codec);
     if (header.flags & CALL_QUEUED) {
         finish_queued(header.function, status);
@@ -141,7 +155,7 @@ static void serve_call(struct message *message)
             status = explain(&header, &codec);
             message_begin(&reply);
         }
-        send_reply(&header, status, &reply);
+        send_reply(message, status, &reply);
     }
     if (codec.must_keep_request && status == CUDA_SUCCESS) {
         static struct message *_Atomic kept;

@@ -8,6 +8,8 @@
  * driver, and has one thread, so that it can fork.
  */
 #include "clock.h"
+#include "connections.h"
+#include "descriptors.h"
 #include "util.h"
 #include "worker.h"
 
@@ -32,6 +34,8 @@ struct stranger {
     char name[PEER_NAME_BYTES];
     size_t hello_size;
     struct hello hello;
+    size_t ticket_size;
+    struct ticket ticket;
     struct stream stream;
 };
 
@@ -47,19 +51,17 @@ static struct {
 
 static struct stranger strangers[MAX_STRANGERS];
 
+/* The first `server.workers` of these are running. */
+static struct worker {
+    pid_t pid;
+    int door;
+    char ticket[TICKET_BYTES];
+} workers[MAX_WORKERS];
+
 static void dismiss(struct stranger *stranger)
 {
     stream_deinit(&stranger->stream);
     stranger->present = false;
-}
-
-static bool is_token(const char candidate[MAX_TOKEN_BYTES])
-{
-    volatile unsigned char difference = 0;
-    for (size_t i = 0; i < MAX_TOKEN_BYTES; i++) {
-        difference |= (unsigned char)(candidate[i] ^ server.token[i]);
-    }
-    return difference == 0;
 }
 
 static bool is_own_user(int fd)
@@ -89,7 +91,7 @@ static const char *reason_to_refuse(const struct stranger *stranger)
     if (server.socket_path && !is_own_user(stranger->stream.fd)) {
         return "the socket is for its owner alone. Start a server of your own.";
     }
-    if (!server.socket_path && !is_token(hello->token)) {
+    if (!server.socket_path && !is_same_secret(hello->token, server.token, MAX_TOKEN_BYTES)) {
         return "the server does not accept this token. Set CUPATCH_TOKEN to the server's.";
     }
     if (hello->api_digest != API_DIGEST || hello->zone_start % ZONE_BYTES != 0 ||
@@ -101,7 +103,8 @@ static const char *reason_to_refuse(const struct stranger *stranger)
                : "the server has its limit of 256 clients. Try again later.";
 }
 
-static _Noreturn void become_worker(struct stranger *client, pid_t server_pid)
+static _Noreturn void become_worker(struct stranger *client, const struct worker *worker, int door,
+                                    pid_t server_pid)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != server_pid) {
@@ -114,29 +117,86 @@ static _Noreturn void become_worker(struct stranger *client, pid_t server_pid)
             close(other->stream.fd);
         }
     }
+    for (const struct worker *other = workers; other <= worker; other++) {
+        close_on_leaving(&other->door);
+    }
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    worker_run(&client->stream, &client->hello, server.socket_path != NULL, server.driver);
+    struct admission admission = {client->hello, server.driver, server.socket_path != NULL,
+                                  server.tls,    door,          ""};
+    memcpy(admission.ticket, worker->ticket, sizeof(admission.ticket));
+    worker_run(&client->stream, &admission);
 }
 
 static const char *start_worker(struct stranger *client)
 {
-    pid_t server_pid = getpid();
-    pid_t pid = fork();
-    if (pid == 0) {
-        become_worker(client, server_pid);
+    struct worker *worker = &workers[server.workers];
+    int doors[] = {-1, -1};
+    /* Without these, the client has one connection. */
+    if (!server.socket_path && getentropy(worker->ticket, sizeof(worker->ticket)) == 0) {
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, doors);
     }
-    if (pid < 0) {
+    worker->door = doors[0];
+    pid_t server_pid = getpid();
+    worker->pid = fork();
+    if (worker->pid == 0) {
+        become_worker(client, worker, doors[1], server_pid);
+    }
+    close_on_leaving(&doors[1]);
+    if (worker->pid < 0) {
+        close_on_leaving(&worker->door);
         return "the server cannot start a process. Try again later.";
     }
     server.workers++;
-    warn("worker %d serves %s.", pid, client->name);
+    warn("worker %d serves %s.", worker->pid, client->name);
     return NULL;
+}
+
+static void forget_worker(pid_t pid)
+{
+    for (struct worker *worker = workers; worker < workers + server.workers; worker++) {
+        if (worker->pid == pid) {
+            close_on_leaving(&worker->door);
+            *worker = workers[--server.workers];
+            return;
+        }
+    }
+}
+
+static bool shows_ticket(const struct stranger *stranger)
+{
+    char first = 0;
+    return stranger->ticket_size > 0 ||
+           (stranger->stream.bytes_from_socket == 0 &&
+            recv(stranger->stream.fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1 &&
+            first == TICKET_MARK);
+}
+
+/* Reads no more than the ticket: the rest is for the worker. */
+static void hear_ticket(struct stranger *stranger)
+{
+    ssize_t size = recv(stranger->stream.fd, (char *)&stranger->ticket + stranger->ticket_size,
+                        sizeof(stranger->ticket) - stranger->ticket_size, MSG_DONTWAIT);
+    stranger->ticket_size += size > 0 ? (size_t)size : 0;
+    bool is_whole = stranger->ticket_size == sizeof(stranger->ticket);
+    for (struct worker *worker = workers; is_whole && worker < workers + server.workers; worker++) {
+        if (worker->door >= 0 &&
+            is_same_secret(worker->ticket, stranger->ticket.bytes, sizeof(worker->ticket))) {
+            descriptors_send(worker->door, &stranger->stream.fd, 1);
+        }
+    }
+    if (is_whole || size <= 0) {
+        dismiss(stranger);
+    }
 }
 
 static void hear(struct stranger *stranger)
 {
+    if (shows_ticket(stranger)) {
+        hear_ticket(stranger);
+        return;
+    }
     ssize_t size;
     do {
         size = stream_read_some(&stranger->stream, (char *)&stranger->hello + stranger->hello_size,
@@ -204,7 +264,7 @@ static bool take_signal(void)
         return false;
     }
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0; server.workers--) {
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0; forget_worker(pid)) {
         if (WIFSIGNALED(status)) {
             warn("worker %d died: %s.", pid, strsignal(WTERMSIG(status)));
         } else {

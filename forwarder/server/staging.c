@@ -1,23 +1,29 @@
 #include "staging.h"
 
+#include "bulk.h"
 #include "driver.h"
 #include "mirror.h"
+#include "util.h"
+#include "worker.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 
-static void *staging;
+static char *staging;
 static atomic_bool tried_to_pin;
 
 uintptr_t staging_init(int shared_memory)
 {
-    if (shared_memory < 0) {
+    void *memory =
+        mmap(NULL, STAGING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uintptr_t start = (uintptr_t)memory;
+    if (memory == MAP_FAILED ||
+        (shared_memory >= 0 && !memory_share(start, start + STAGING_BYTES, shared_memory))) {
         return 0;
     }
-    staging = mmap(NULL, STAGING_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    uintptr_t start = (uintptr_t)staging;
-    return staging != MAP_FAILED && memory_share(start, start + STAGING_BYTES, shared_memory)
-               ? start
-               : 0;
+    memory_prefer_huge_pages(memory, STAGING_BYTES);
+    staging = memory;
+    return start;
 }
 
 void staging_pin(void)
@@ -30,4 +36,19 @@ void staging_pin(void)
 void staging_note_context_ended(void)
 {
     tried_to_pin = false;
+}
+
+bool staging_receive(const struct message *message)
+{
+    return bulk_receive_bytes(&worker_exchange, message, staging, STAGING_BYTES);
+}
+
+void staging_send(const struct staged_piece *piece)
+{
+    if (staging && lies_within(piece->staging_offset, piece->size, 0, STAGING_BYTES)) {
+        bulk_send_bytes(&worker_exchange, staging + piece->staging_offset, piece->size,
+                        piece->memory_offset);
+    } else {
+        exchange_break(&worker_exchange, EBADMSG);
+    }
 }

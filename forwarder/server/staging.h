@@ -1,15 +1,19 @@
-/* Memory that the worker shares with a client on its host, for large copies of pageable memory. */
+/* Pinned memory through which large pageable copies go. On one machine the client maps it too. */
 #ifndef CUPATCH_STAGING_H
 #define CUPATCH_STAGING_H
 
-#include <stdint.h>
+#include "exchange.h"
 
 /* Returns its address, or zero if there is none. */
 uintptr_t staging_init(int shared_memory);
 
-/* Pins it in the current context, unless it is pinned. Copies are only slower if that fails. */
+/* Needs a current context. A copy works without it, but more slowly. */
 void staging_pin(void);
-/* The pin goes with its context. */
 void staging_note_context_ended(void);
+
+/* Takes a MESSAGE_BYTES. False if it is malformed. */
+bool staging_receive(const struct message *message);
+/* Sends the client a piece that a copy has left here. Needs the send lock. */
+void staging_send(const struct staged_piece *piece);
 
 #endif

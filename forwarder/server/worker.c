@@ -1,8 +1,11 @@
 #include "worker.h"
 
 #include "address_space.h"
+#include "bulk.h"
 #include "call_log.h"
 #include "clock.h"
+#include "connections.h"
+#include "descriptors.h"
 #include "driver.h"
 #include "host_memory.h"
 #include "staging.h"
@@ -93,14 +96,27 @@ static _Noreturn void watch(void)
 
 static bool inspect(struct message *message)
 {
-    if (message->header.type == MESSAGE_MEMORY &&
-        mirror_apply(&worker_mirror, message->payload, message->header.size)) {
-        return false;
+    bool understood;
+    switch (message->header.type) {
+    case MESSAGE_MEMORY:
+        understood = mirror_apply(&worker_mirror, message->payload, message->header.size);
+        break;
+    case MESSAGE_VOLLEY:
+        understood = volley_receive(&worker_exchange, message);
+        break;
+    case MESSAGE_BYTES:
+        understood = staging_receive(message);
+        break;
+    default:
+        if (lanes_admit(message)) {
+            return true;
+        }
+        understood = false;
     }
-    if (!lanes_admit(message)) {
+    if (!understood) {
         exchange_break(&worker_exchange, EBADMSG);
     }
-    return true;
+    return false;
 }
 
 /* The kernel frees the GPU's memory, as it does when a native program dies. */
@@ -142,13 +158,13 @@ static int memory_file(const char *name, size_t size)
     return fd;
 }
 
-void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
-                const char *driver_path)
+void worker_run(struct stream *stream, const struct admission *admission)
 {
+    bool is_unix = admission->is_unix;
     stream->timeout_ms = HANDSHAKE_TIMEOUT_MS;
     call_log_open("worker");
     variables_init();
-    int shared[STREAM_DESCRIPTORS] = {-1, -1};
+    int shared[] = {-1, -1};
     if (is_unix) {
         shared[0] = memory_file("cupatch-rings", 2 * sizeof(struct ring));
         shared[1] = memory_file("cupatch-pinned", ADDRESS_SPACE_END);
@@ -156,20 +172,22 @@ void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
     if ((is_unix && (shared[0] < 0 || shared[1] < 0)) || !capture_output()) {
         refuse(stream, "make a file in memory", strerror(errno));
     }
-    if (!address_space_confine(hello->zone_start)) {
+    if (!address_space_confine(admission->hello.zone_start)) {
         refuse(stream, "reserve addresses for its worker", strerror(errno));
     }
     static struct welcome welcome;
-    const char *failure = driver_load(driver_path, &welcome);
+    const char *failure = driver_load(admission->driver_path, &welcome);
     if (failure) {
         refuse(stream, "load its driver", failure);
     }
     host_memory_init(shared[1]);
     welcome.staging = staging_init(shared[1]);
+    memcpy(welcome.ticket, admission->ticket, sizeof(welcome.ticket));
+    connections_init(admission);
 
     if (!worker_send_verdict(stream, "") ||
-        (is_unix &&
-         !(stream_send_descriptors(stream, shared) && stream_use_rings(stream, shared[0], true))) ||
+        (is_unix && !(descriptors_send(stream->fd, shared, ARRAY_LENGTH(shared)) &&
+                      stream_use_rings(stream, shared[0], true))) ||
         !stream_write(stream, &welcome, sizeof(welcome))) {
         on_broken(errno);
     }

@@ -6,9 +6,19 @@
 
 extern struct exchange worker_exchange;
 
+/* What the server gives a worker. */
+struct admission {
+    struct hello hello;
+    const char *driver_path;
+    bool is_unix;
+    struct tls_context *tls;
+    /* On a network: the socket on which the connections that show the ticket arrive. */
+    int door;
+    char ticket[TICKET_BYTES];
+};
+
 /* Takes over an authenticated connection, and exits when the client has gone. */
-_Noreturn void worker_run(struct stream *stream, const struct hello *hello, bool is_unix,
-                          const char *driver_path);
+_Noreturn void worker_run(struct stream *stream, const struct admission *admission);
 
 /* Tells the client what the driver has printed, and with `memory` what the GPU has written. Needs
  * the send lock. */

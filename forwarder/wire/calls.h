@@ -22,6 +22,7 @@ enum call_effect {
     EFFECT_RUNS_GRAPH = 1 << 9,
     /* It also works in a child that was forked after cuInit. */
     EFFECT_NEEDS_NO_INIT = 1 << 10,
+    EFFECT_MAY_ADD_GRAPH_MEMORY = 1 << 11,
 };
 
 /* What the client has learnt from a call holds until an epoch that it depends on moves on. */

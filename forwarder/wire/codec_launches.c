@@ -187,8 +187,10 @@ static void launch_config_key(struct codec *c, CUlaunchConfig *config)
         codec_value(c, &attribute->value, attribute_size(attribute));
         is_cooperative |=
             attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
-        /* It has an output, so the call must be awaited. */
-        if (attribute->id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE) {
+        /* The call must be awaited: the first has an output, and an event may be gone. */
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE ||
+            attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+            attribute->id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT) {
             codec_add_output(c, attribute, 0);
         }
     }

@@ -3,14 +3,13 @@
 #include "util.h"
 
 #include <errno.h>
-#include <signal.h>
 
 void exchange_init(struct exchange *exchange, struct stream *stream,
                    const struct exchange_policy *policy)
 {
     /* In glibc, locks and conditions of zeros are initialised ones. */
     memset(exchange, 0, sizeof(*exchange));
-    exchange->stream = stream;
+    exchange->streams[0] = stream;
     exchange->policy = policy;
 }
 
@@ -26,26 +25,40 @@ void exchange_break(struct exchange *exchange, int error)
     }
 }
 
+bool exchange_read_on(struct exchange *exchange, size_t connection, void *data, size_t size)
+{
+    if (!exchange->broken && !stream_read(exchange->streams[connection], data, size)) {
+        exchange_break(exchange, errno);
+    }
+    exchange->bytes_received += size;
+    return !exchange->broken;
+}
+
+struct message *exchange_read_message(struct exchange *exchange, size_t connection)
+{
+    struct message_header header;
+    if (!exchange_read_on(exchange, connection, &header, sizeof(header))) {
+        return NULL;
+    }
+    bool is_sound = header.size <= MAX_MESSAGE_BYTES && header.lane < MAX_LANES;
+    struct message *message = is_sound ? malloc(sizeof(*message) + header.size) : NULL;
+    if (!message) {
+        exchange_break(exchange, is_sound ? ENOMEM : EBADMSG);
+    } else if (exchange_read_on(exchange, connection, message->payload, header.size)) {
+        *message = (struct message){.header = header};
+        return message;
+    }
+    free(message);
+    return NULL;
+}
+
 /* Returns a message for a lane, or NULL after any other. */
 static struct message *read_message(struct exchange *exchange)
 {
-    struct message_header header;
-    struct message *message = NULL;
-    if (stream_read(exchange->stream, &header, sizeof(header))) {
-        errno = EBADMSG;
-        if (header.size <= MAX_MESSAGE_BYTES && header.lane < MAX_LANES) {
-            message = malloc(sizeof(*message) + header.size);
-        }
-    }
-    if (!message || !stream_read(exchange->stream, message->payload, header.size)) {
-        exchange_break(exchange, errno);
-    } else {
-        *message = (struct message){.header = header};
-        exchange->messages_read++;
-        exchange->bytes_received += sizeof(header) + header.size;
-        if (exchange->policy->inspect(message)) {
-            return message;
-        }
+    struct message *message = exchange_read_message(exchange, 0);
+    exchange->messages_read += message != NULL;
+    if (message && exchange->policy->inspect(message)) {
+        return message;
     }
     free(message);
     return NULL;
@@ -135,7 +148,7 @@ void exchange_poll(struct exchange *exchange)
     bool passed_on = false;
     SCOPED_LOCK(&exchange->lock);
     while (!passed_on && !exchange->reading && !exchange->broken &&
-           stream_is_readable(exchange->stream)) {
+           stream_is_readable(exchange->streams[0])) {
         passed_on = read_and_post(exchange);
     }
     if (!passed_on || exchange->policy->readers_leave) {
@@ -167,13 +180,18 @@ void exchange_leave(struct exchange *exchange, unsigned int lane)
     }
 }
 
-bool exchange_write(struct exchange *exchange, const void *messages, size_t size)
+bool exchange_write_on(struct exchange *exchange, size_t connection, const void *data, size_t size)
 {
-    if (!exchange->broken && !stream_write(exchange->stream, messages, size)) {
+    if (!exchange->broken && !stream_write(exchange->streams[connection], data, size)) {
         exchange_break(exchange, errno);
     }
     exchange->bytes_sent += size;
     return !exchange->broken;
+}
+
+bool exchange_write(struct exchange *exchange, const void *messages, size_t size)
+{
+    return exchange_write_on(exchange, 0, messages, size);
 }
 
 bool exchange_send(struct exchange *exchange, struct message_header header, const void *payload,
@@ -193,18 +211,4 @@ void message_end(struct buffer *buffer, struct message_header header)
 {
     header.size = (uint32_t)(buffer->size - sizeof(header));
     memcpy(buffer->data, &header, sizeof(header));
-}
-
-bool start_thread(void *(*run)(void *), void *argument)
-{
-    sigset_t blocked;
-    sigset_t saved;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-    pthread_t thread;
-    bool started = pthread_create(&thread, NULL, run, argument) == 0 && pthread_detach(thread) == 0;
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    return started;
 }

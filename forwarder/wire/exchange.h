@@ -7,6 +7,7 @@
 #define CUPATCH_EXCHANGE_H
 
 #include "buffer.h"
+#include "crew.h"
 #include "protocol.h"
 #include "stream.h"
 
@@ -42,12 +43,16 @@ struct exchange_policy {
 };
 
 struct exchange {
-    struct stream *stream;
+    /* All messages use the first. The others are for large data (bulk.h). */
+    struct stream *_Atomic streams[MAX_CONNECTIONS];
+    atomic_size_t extra_connections;
+    struct crew senders;
+    struct crew receivers;
     const struct exchange_policy *policy;
     atomic_bool broken;
     /* Held while composing and writing, so that messages leave in the order of their content. */
     pthread_mutex_t send_lock;
-    uint64_t bytes_sent;
+    _Atomic uint64_t bytes_sent;
 
     pthread_mutex_t lock;
     bool reading;
@@ -76,13 +81,15 @@ bool exchange_write(struct exchange *exchange, const void *messages, size_t size
 bool exchange_send(struct exchange *exchange, struct message_header header, const void *payload,
                    size_t size);
 
+/* For bulk.c. A failure breaks the exchange. The caller frees the message. */
+bool exchange_write_on(struct exchange *exchange, size_t connection, const void *data, size_t size);
+bool exchange_read_on(struct exchange *exchange, size_t connection, void *data, size_t size);
+struct message *exchange_read_message(struct exchange *exchange, size_t connection);
+
 void exchange_break(struct exchange *exchange, int error);
 
 /* A buffer that is to hold one message begins with room for its header, which is set last. */
 void message_begin(struct buffer *buffer);
 void message_end(struct buffer *buffer, struct message_header header);
-
-/* With every signal blocked, so that the program's handlers never run on it. */
-bool start_thread(void *(*run)(void *), void *argument);
 
 #endif

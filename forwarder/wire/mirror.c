@@ -1,128 +1,146 @@
 /* Finds, sends and applies the changes to a mirror's regions. */
 #include "mirror.h"
 
+#include "bulk.h"
 #include "clock.h"
+#include "differences.h"
 #include "util.h"
 
-#include <emmintrin.h>
 #include <errno.h>
 
 enum {
-    WORD_BYTES = 8,
-    LINE_WORDS = 8,
-    LINE_BYTES = LINE_WORDS * WORD_BYTES,
-    BLOCK_BYTES = 4096,
-    /* Small enough to stay in the cache, and for the peer to apply one while the next is found. */
-    MAX_CHANGES_BYTES = 1 << 18,
-    /* After comparing this much, the lock is let go, and the peer hears that we are alive. */
-    MAX_SCAN_BYTES = 64 << 20,
+    /* What a thread compares at a time. Its changes stay in the cache until they are sent. */
+    CHUNK_BYTES = 1 << 18,
+    /* Less than this is not worth waking a thread for. */
+    MIN_BYTES_PER_THREAD = 1 << 20,
+    /* After a thread has compared this much, the peer hears that we are alive. */
+    MAX_SILENT_BYTES = 256 << 20,
+    MIN_ANNOUNCED_RUN_BYTES = 1 << 15,
     IDLE_SHARE = 300,
 };
 
-/* A message is an array of these. */
-struct changed_line {
-    uint64_t address;
-    uint64_t mask; /* a bit for each byte that changed */
-    uint64_t words[LINE_WORDS];
+struct range {
+    uintptr_t start;
+    uintptr_t end;
 };
 
-static char *twin_at(const struct region *region, uintptr_t address)
+struct scan {
+    struct mirror *mirror;
+    struct volley volley;
+    pthread_mutex_t lock;
+    struct range *next;
+    struct range *end;
+    /* What the threads had left over, which is sent last, as one message. */
+    struct buffer *rest;
+};
+
+/* Between the writes to a line and to its twin, a comparison would take the line for changed. */
+static pthread_mutex_t *lock_for(struct mirror *mirror, uintptr_t address)
 {
-    return region->twin + (address - page_floor(region->start));
+    return &mirror->chunk_locks[address / CHUNK_BYTES % ARRAY_LENGTH(mirror->chunk_locks)];
 }
 
-static uint64_t mask_within(const struct region *region, uintptr_t line)
+static uintptr_t block_of(uintptr_t address)
 {
-    if (line + LINE_BYTES <= region->start || line >= region->end) {
-        return 0;
-    }
-    uint64_t mask = UINT64_MAX;
-    if (line < region->start) {
-        mask <<= region->start - line;
-    }
-    if (line + LINE_BYTES > region->end) {
-        mask &= UINT64_MAX >> (line + LINE_BYTES - region->end);
-    }
-    return mask;
+    return address & ~(uintptr_t)(BLOCK_BYTES - 1);
 }
 
-static uint64_t byte_for_each_bit(uint8_t bits)
+static struct block_share share_of(const struct region *region, uintptr_t block)
 {
-    uint64_t spread = (bits * 0x0101010101010101U) & 0x8040201008040201U;
-    return (((spread + 0x7f7f7f7f7f7f7f7fU) >> 7) & 0x0101010101010101U) * 0xff;
+    return (struct block_share){region->twin + (block - page_floor(region->start)),
+                                larger(region->start, block) - block,
+                                smaller(region->end - block, BLOCK_BYTES)};
 }
 
-static bool compare_block(const struct region *region, uintptr_t address, const uint64_t *content,
-                          struct buffer *changes)
+/* Lists what needs comparing, and returns its size; SIZE_MAX if memory ran out. */
+static size_t plan(struct mirror *mirror, bool with_borrowed, struct buffer *ranges)
 {
-    uint64_t *twin = (uint64_t *)twin_at(region, address);
-    if (memcmp(content, twin, BLOCK_BYTES) == 0) {
-        return true;
-    }
-    size_t size = changes->size;
-    struct changed_line *lines = buffer_extend(changes, BLOCK_BYTES / LINE_BYTES * sizeof(*lines));
-    if (!lines) {
-        return false;
-    }
-    struct changed_line *line = lines;
-    for (size_t first = 0; first < BLOCK_BYTES / WORD_BYTES; first += LINE_WORDS) {
-        uint64_t same = 0;
-        for (size_t i = 0; i < LINE_WORDS; i += 2) {
-            /* Read once: what is sent and what the twin keeps must be the same. */
-            __m128i now = *(const volatile __m128i *)&content[first + i];
-            __m128i *before = (__m128i *)&twin[first + i];
-            same |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(now, *before)) << (i * WORD_BYTES);
-            *before = now;
-            _mm_storeu_si128((__m128i *)&line->words[i], now);
-        }
-        line->address = address + (first * WORD_BYTES);
-        line->mask = ~same & mask_within(region, line->address);
-        line += line->mask != 0;
-    }
-    changes->size = size + ((size_t)(line - lines) * sizeof(*lines));
-    return true;
-}
-
-static bool compare_range(const struct mirror *mirror, const struct region *region, uintptr_t start,
-                          uintptr_t end, struct buffer *changes)
-{
-    bool fragile = mirror->fragile_kinds & (1U << region->kind);
-    _Alignas(LINE_BYTES) uint64_t copy[BLOCK_BYTES / WORD_BYTES];
-    for (uintptr_t block = start; block && block < end; block += BLOCK_BYTES) {
-        if ((!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
-            !compare_block(region, block, fragile ? copy : (const uint64_t *)block, changes)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* Moves *cursor on, to zero once all is done. False if memory ran out. */
-static bool collect(struct mirror *mirror, uintptr_t *cursor, bool with_borrowed,
-                    struct buffer *changes)
-{
-    SCOPED_LOCK(&mirror->lock);
-    for (size_t scanned = 0; scanned < MAX_SCAN_BYTES && changes->size < MAX_CHANGES_BYTES;) {
-        struct region region = mirror_next_locked(mirror, *cursor);
-        if (region.kind == REGION_NONE) {
-            *cursor = 0;
-            break;
-        }
-        uintptr_t start = larger(*cursor, region.start) & ~(uintptr_t)(BLOCK_BYTES - 1);
-        uintptr_t end =
-            region.is_tracked ? region.end : smaller(region.end, start + MAX_CHANGES_BYTES);
-        if (!region.twin || (region.kind == REGION_BORROWED && !with_borrowed) ||
-            (region.is_tracked && !mirror->take_written(&start, &end))) {
-            *cursor = region.end;
+    size_t total = 0;
+    SCOPED_READING(&mirror->lock);
+    for (const struct region *region = mirror->regions; region < mirror->regions + mirror->count;
+         region++) {
+        if (!region->twin || (region->kind == REGION_BORROWED && !with_borrowed)) {
             continue;
         }
-        if (!compare_range(mirror, &region, start, end, changes)) {
+        for (struct range range = {region->start, region->end};
+             range.start < range.end &&
+             (!region->is_tracked || mirror->take_written(&range.start, &range.end));
+             range = (struct range){range.end, region->end}) {
+            if (!buffer_append(ranges, &range, sizeof(range))) {
+                return SIZE_MAX;
+            }
+            total += range.end - range.start;
+        }
+    }
+    return total;
+}
+
+static bool take_chunk(struct scan *scan, struct range *chunk)
+{
+    SCOPED_LOCK(&scan->lock);
+    if (scan->next == scan->end) {
+        return false;
+    }
+    uintptr_t start = scan->next->start;
+    *chunk = (struct range){start, smaller(scan->next->end, (start | (CHUNK_BYTES - 1)) + 1)};
+    scan->next->start = chunk->end;
+    scan->next += scan->next->start == scan->next->end;
+    return true;
+}
+
+static bool compare_chunk(struct mirror *mirror, struct range chunk, struct buffer *changes)
+{
+    SCOPED_READING(&mirror->lock);
+    SCOPED_LOCK(lock_for(mirror, chunk.start));
+    /* It may have been freed since the plan was made. */
+    struct region region = mirror_next_locked(mirror, chunk.start);
+    bool fragile = mirror->fragile_kinds & (1U << region.kind);
+    _Alignas(LINE_BYTES) char copy[BLOCK_BYTES];
+    for (uintptr_t block = block_of(larger(chunk.start, region.start));
+         region.twin && block && block < smaller(chunk.end, region.end); block += BLOCK_BYTES) {
+        if ((!fragile || mirror->read_safely(copy, block, BLOCK_BYTES)) &&
+            !difference_find(block, fragile ? copy : (const char *)block, share_of(&region, block),
+                             changes)) {
             return false;
         }
-        *cursor = end;
-        scanned += end - start;
     }
     return true;
+}
+
+static void scan_chunks(void *job, size_t member)
+{
+    struct scan *scan = job;
+    struct exchange *exchange = scan->volley.exchange;
+    SCOPED_BUFFER(changes);
+    message_begin(&changes);
+    size_t silent_bytes = 0;
+    for (struct range chunk; !exchange->broken && take_chunk(scan, &chunk);) {
+        if (!compare_chunk(scan->mirror, chunk, &changes)) {
+            exchange_break(exchange, ENOMEM);
+        }
+        silent_bytes += chunk.end - chunk.start;
+        if (changes.size >= CHUNK_BYTES / 2 || silent_bytes >= MAX_SILENT_BYTES) {
+            message_end(&changes, (struct message_header){.type = MESSAGE_MEMORY});
+            volley_send(&scan->volley, member, &changes);
+            message_begin(&changes);
+            silent_bytes = 0;
+        }
+    }
+    SCOPED_LOCK(&scan->lock);
+    if (!buffer_append(scan->rest, changes.data + sizeof(struct message_header),
+                       changes.size - sizeof(struct message_header))) {
+        exchange_break(exchange, ENOMEM);
+    }
+}
+
+static size_t threads_for(struct exchange *exchange, size_t bytes)
+{
+    size_t threads = bytes / MIN_BYTES_PER_THREAD;
+    if (threads < 2) {
+        return 1;
+    }
+    threads = smaller(threads, larger(crew_usual_size(), exchange->extra_connections + 1));
+    return crew_grow(&exchange->senders, threads) ? threads : 1;
 }
 
 bool mirror_is_due(const struct mirror *mirror)
@@ -135,103 +153,93 @@ void mirror_send_changes(struct mirror *mirror, struct exchange *exchange, bool 
     if (mirror->mirrored == 0) {
         return;
     }
-    SCOPED_BUFFER(changes);
     int64_t start = now_ns();
     uint64_t sent_before = exchange->bytes_sent;
-    for (uintptr_t cursor = 1; cursor != 0 && !exchange->broken;) {
-        message_begin(&changes);
-        if (!collect(mirror, &cursor, with_borrowed, &changes)) {
-            exchange_break(exchange, ENOMEM);
-        }
-        bool found = changes.size > sizeof(struct message_header);
-        if (found || cursor != 0) {
-            message_end(&changes, (struct message_header){.type = MESSAGE_MEMORY});
-            exchange_write(exchange, changes.data, changes.size);
-        }
+    SCOPED_BUFFER(ranges);
+    SCOPED_BUFFER(rest);
+    size_t total = plan(mirror, with_borrowed, &ranges);
+    if (total == SIZE_MAX) {
+        exchange_break(exchange, ENOMEM);
+        return;
+    }
+    struct scan scan = {.mirror = mirror,
+                        .volley.exchange = exchange,
+                        .next = (struct range *)ranges.data,
+                        .end = (struct range *)(ranges.data + ranges.size),
+                        .rest = &rest};
+    size_t threads = threads_for(exchange, total);
+    message_begin(&rest);
+    crew_run(&exchange->senders, threads, scan_chunks, &scan);
+    volley_end(&scan.volley);
+    if (rest.size > sizeof(struct message_header)) {
+        message_end(&rest, (struct message_header){.type = MESSAGE_MEMORY});
+        exchange_write(exchange, rest.data, rest.size);
     }
     /* With changes to send, the time says more about the network than about looking. */
     int64_t end = now_ns();
-    if (exchange->bytes_sent - sent_before < MAX_CHANGES_BYTES) {
-        mirror->idle_interval = (end - start) * IDLE_SHARE;
+    if (exchange->bytes_sent - sent_before < CHUNK_BYTES) {
+        mirror->idle_interval = (end - start) * (int64_t)threads * IDLE_SHARE;
     }
     mirror->next_due = end + mirror->idle_interval;
 }
 
-/* A word changes all at once, for a thread or a kernel that is polling it. */
-static void blend(uint64_t *word, uint64_t value, uint64_t mask)
+static void announce_run(struct mirror *mirror, struct range run)
 {
-    uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
-    while (!__atomic_compare_exchange_n(word, &old, (old & ~mask) | (value & mask), true,
-                                        __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+    if (mirror->will_write && run.end - run.start >= MIN_ANNOUNCED_RUN_BYTES) {
+        mirror->will_write(run.start, run.end - run.start);
     }
 }
 
-static void apply_to_region(const struct region *region, const struct changed_line *line)
+/* False if the message is malformed. */
+static bool prepare(struct mirror *mirror, const char *next, const char *end)
 {
-    uint64_t bits = region->twin ? line->mask & mask_within(region, line->address) : 0;
-    if (bits == 0) {
-        return;
-    }
-    uint64_t *words = (uint64_t *)line->address;
-    uint64_t *twin = (uint64_t *)twin_at(region, line->address);
-    for (size_t i = 0; i < LINE_WORDS; i++, bits >>= WORD_BYTES) {
-        if ((uint8_t)bits == UINT8_MAX) {
-            twin[i] = line->words[i];
-            __atomic_store_n(&words[i], line->words[i], __ATOMIC_RELEASE);
-        } else if ((uint8_t)bits != 0) {
-            uint64_t mask = byte_for_each_bit((uint8_t)bits);
-            twin[i] = (twin[i] & ~mask) | (line->words[i] & mask);
-            blend(&words[i], line->words[i], mask);
+    struct range run = {0};
+    for (size_t size; next < end; next += size) {
+        size = difference_size(next, (size_t)(end - next));
+        if (size == 0) {
+            return false;
         }
+        uintptr_t block = ((const struct block_difference *)next)->address;
+        if (block != run.end) {
+            announce_run(mirror, run);
+            run.start = block;
+        }
+        run.end = block + BLOCK_BYTES;
     }
+    announce_run(mirror, run);
+    return true;
 }
 
-static bool changes_one_word(const struct changed_line *line)
+/* Bytes of a region that has just been freed are dropped. */
+static bool apply_all(struct mirror *mirror, const char *next, const char *end,
+                      enum difference_pass pass)
 {
-    return line->mask &&
-           line->mask >> (__builtin_ctzll(line->mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
-}
-
-/* `region` is the last one that was used. Bytes of a region that has just been freed are dropped.
- */
-static void apply_line(const struct mirror *mirror, struct region *region,
-                       const struct changed_line *line)
-{
-    for (uintptr_t next = line->address; next < line->address + LINE_BYTES; next = region->end) {
-        if (next < region->start || next >= region->end) {
-            *region = mirror_next_locked(mirror, next);
+    bool left_some = false;
+    SCOPED_READING(&mirror->lock);
+    for (; next < end; next += difference_size(next, (size_t)(end - next))) {
+        const struct block_difference *difference = (const struct block_difference *)next;
+        uintptr_t block = difference->address;
+        SCOPED_LOCK(lock_for(mirror, block));
+        for (struct region region = mirror_next_locked(mirror, block);
+             region.kind != REGION_NONE && region.start < block + BLOCK_BYTES;
+             region = mirror_next_locked(mirror, region.end)) {
+            left_some |=
+                region.twin && difference_apply(difference, share_of(&region, block), pass);
+            if (region.end >= block + BLOCK_BYTES) {
+                break;
+            }
         }
-        if (region->kind == REGION_NONE) {
-            return;
-        }
-        apply_to_region(region, line);
     }
+    return left_some;
 }
 
 bool mirror_apply(struct mirror *mirror, const char *payload, size_t size)
 {
-    if (size % sizeof(struct changed_line) != 0) {
+    if (!prepare(mirror, payload, payload + size)) {
         return false;
     }
-    const struct changed_line *lines = (const struct changed_line *)payload;
-    const struct changed_line *end = lines + (size / sizeof(*lines));
-    SCOPED_LOCK(&mirror->lock);
-    struct region region = {0};
-    bool has_lone_words = false;
-    for (const struct changed_line *line = lines; line < end; line++) {
-        if (line->address % LINE_BYTES != 0 || line->address >= ADDRESS_SPACE_END) {
-            return false;
-        }
-        has_lone_words |= changes_one_word(line);
-        if (!changes_one_word(line)) {
-            apply_line(mirror, &region, line);
-        }
-    }
-    /* A lone word may be a flag that says the rest is ready, so those go last. */
-    for (const struct changed_line *line = lines; has_lone_words && line < end; line++) {
-        if (changes_one_word(line)) {
-            apply_line(mirror, &region, line);
-        }
+    if (apply_all(mirror, payload, payload + size, ALL_BUT_LONE_WORDS)) {
+        apply_all(mirror, payload, payload + size, LONE_WORDS);
     }
     return true;
 }

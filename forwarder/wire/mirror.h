@@ -20,9 +20,10 @@ struct region {
 };
 
 struct mirror {
-    pthread_mutex_t lock;
+    pthread_rwlock_t lock;
     struct region *regions; /* sorted, and never overlapping */
     size_t count;
+    pthread_mutex_t chunk_locks[64];
     /* How many regions need comparing. */
     atomic_size_t mirrored;
     int64_t idle_interval;
@@ -33,6 +34,8 @@ struct mirror {
     bool (*read_safely)(void *destination, uintptr_t source, size_t size);
     /* For tracked regions: narrows a range to the next pages that need comparing, if any do. */
     bool (*take_written)(uintptr_t *start, uintptr_t *end);
+    /* If set, hears of a long run of pages before the peer's changes are written to it. */
+    void (*will_write)(uintptr_t start, size_t size);
 };
 
 /* The twin starts as zeros. Replaces whatever part of other regions it overlaps. */
@@ -59,6 +62,8 @@ bool mirror_apply(struct mirror *mirror, const char *payload, size_t size);
 bool memory_open_zeroed(uintptr_t start, uintptr_t end);
 /* Gives back the whole pages of a range, and keeps their addresses reserved. */
 void memory_close(uintptr_t start, uintptr_t end);
+/* Asks for huge pages, which make large memory quicker to pin and to compare. */
+void memory_prefer_huge_pages(void *start, size_t size);
 /* Maps a range from a file in which each byte's offset is its address. */
 bool memory_share(uintptr_t start, uintptr_t end, int fd);
 /* Reserves addresses that must be free. */

@@ -11,7 +11,7 @@
 #define PROTOCOL_MAGIC "cupatch"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     MAX_TOKEN_BYTES = 256,
     MAX_MESSAGE_BYTES = 1 << 30,
     /* A lane is a thread of the client with its twin in the worker. */
@@ -20,7 +20,9 @@ enum {
     MAX_CALLBACK_LANES = 256,
     MAX_LANES = MAX_THREAD_LANES + MAX_CALLBACK_LANES,
     CALLBACK_ARGUMENTS = 6,
-    STAGING_BYTES = 8 << 20,
+    STAGING_BYTES = 32 << 20,
+    MAX_CONNECTIONS = 16,
+    TICKET_BYTES = 16,
 
     HANDSHAKE_TIMEOUT_MS = 5000,
     HEARTBEAT_INTERVAL_MS = 1000,
@@ -54,11 +56,24 @@ struct verdict {
 
 /* Follows an accepting verdict. Over a unix socket, the descriptors of shared memory come first. */
 struct welcome {
-    /* Shared memory through which large pageable copies go; or zero. */
+    /* The worker's memory through which large pageable copies go; or zero. */
     uint64_t staging;
+    char ticket[TICKET_BYTES];
     /* cuGetProcAddress refuses a later version than this. */
     int32_t last_lookup_version;
     uint8_t has_function[DESCRIBED_FUNCTION_COUNT];
+};
+
+/* Opens a further connection, before any TLS. No first connection begins with this mark. */
+enum { TICKET_MARK = '+' };
+struct ticket {
+    char mark;
+    char bytes[TICKET_BYTES];
+};
+
+struct further_hello {
+    uint64_t index;
+    char token[MAX_TOKEN_BYTES];
 };
 
 enum message_type {
@@ -71,6 +86,9 @@ enum message_type {
     MESSAGE_REGION,          /* to the client: struct region_change */
     MESSAGE_OUTPUT,          /* to the client: text for the descriptor in `status` */
     MESSAGE_HEARTBEAT,       /* to the client */
+    MESSAGE_BYTES,           /* either way: struct bulk_notice */
+    MESSAGE_VOLLEY,          /* likewise */
+    MESSAGE_VOLLEY_END,
 };
 
 enum call_flag {
@@ -81,6 +99,21 @@ enum call_flag {
     CALL_TAKES_FAILURE = 4,
     /* A copy to or from the staging memory, which is used again as soon as it is answered. */
     CALL_STAGED = 8,
+    /* Its payload ends in a struct staged_piece, which the worker sends before the reply. */
+    CALL_FETCHES = 16,
+};
+
+struct staged_piece {
+    uint64_t staging_offset;
+    uint64_t size;
+    /* Into the program's memory that is copied. */
+    uint64_t memory_offset;
+};
+
+struct bulk_notice {
+    uint64_t connections;
+    uint64_t offset;
+    uint64_t size;
 };
 
 struct message_header {

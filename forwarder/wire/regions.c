@@ -42,6 +42,14 @@ bool memory_open_zeroed(uintptr_t start, uintptr_t end)
     return true;
 }
 
+void memory_prefer_huge_pages(void *start, size_t size)
+{
+    enum { HUGE_PAGE_BYTES = 2 << 20 };
+    if (size >= HUGE_PAGE_BYTES) {
+        madvise(start, size, MADV_HUGEPAGE);
+    }
+}
+
 bool memory_share(uintptr_t start, uintptr_t end, int fd)
 {
     return mmap((void *)start, end - start, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
@@ -76,7 +84,7 @@ struct region mirror_next_locked(const struct mirror *mirror, uintptr_t address)
 
 struct region mirror_next(struct mirror *mirror, uintptr_t address)
 {
-    SCOPED_LOCK(&mirror->lock);
+    SCOPED_READING(&mirror->lock);
     return mirror_next_locked(mirror, address);
 }
 
@@ -101,6 +109,7 @@ static bool insert(struct mirror *mirror, struct region region, const struct reg
             return false;
         }
         madvise(region.twin, twin_size(&region), MADV_DONTFORK);
+        memory_prefer_huge_pages(region.twin, twin_size(&region));
         if (origin) {
             size_t skipped = page_floor(region.start) - page_floor(origin->start);
             memcpy(region.twin, origin->twin + skipped, twin_size(&region));
@@ -139,7 +148,7 @@ static bool keep_part(struct mirror *mirror, const struct region *whole, uintptr
 
 bool mirror_add(struct mirror *mirror, struct region region)
 {
-    SCOPED_LOCK(&mirror->lock);
+    SCOPED_WRITING(&mirror->lock);
     bool kept = true;
     size_t position;
     while ((position = position_of(mirror, region.start)) < mirror->count &&
@@ -154,7 +163,7 @@ bool mirror_add(struct mirror *mirror, struct region region)
 
 void mirror_remove(struct mirror *mirror, uintptr_t start)
 {
-    SCOPED_LOCK(&mirror->lock);
+    SCOPED_WRITING(&mirror->lock);
     size_t position = position_of(mirror, start);
     if (position < mirror->count && mirror->regions[position].start == start) {
         struct region region = take_out(mirror, position);

@@ -35,6 +35,7 @@ void stream_init(struct stream *stream, int fd, struct tls *tls, int timeout_ms)
     stream->tls = tls;
     stream->timeout_ms = timeout_ms;
     stream->reads_ahead = true;
+    stream->first = stream;
     tune_tcp(fd);
 }
 
@@ -47,6 +48,31 @@ void stream_deinit(struct stream *stream)
     }
     memset(stream, 0, offsetof(struct stream, input));
     stream->fd = -1;
+}
+
+struct stream *stream_new(int fd, int timeout_ms)
+{
+    struct stream *stream = malloc(sizeof(*stream));
+    if (stream) {
+        stream_init(stream, fd, NULL, timeout_ms);
+    } else {
+        close(fd);
+    }
+    return stream;
+}
+
+void stream_free(struct stream *stream)
+{
+    if (stream) {
+        stream_deinit(stream);
+        free(stream);
+    }
+}
+
+void stream_join(struct stream *stream, struct stream *first)
+{
+    stream->first = first;
+    stream->timeout_ms = first->timeout_ms;
 }
 
 bool stream_use_rings(struct stream *stream, int memory_fd, bool is_worker)
@@ -95,6 +121,7 @@ static bool wait_a_little(struct stream *stream, bool writing, bool on_socket,
         return true;
     }
     int64_t start = now_ns();
+    uint64_t moves = stream->first->moves[writing];
     if (on_socket) {
         socket_is_ready(stream, writing, SLEEP_MS);
     } else if (!ring_wait(ring_for(stream, writing), writing, SLEEP_MS) &&
@@ -105,6 +132,7 @@ static bool wait_a_little(struct stream *stream, bool writing, bool on_socket,
     /* Time for which this process was stopped, by a debugger say, is not the peer's silence. */
     waiting->waited +=
         (int64_t)smaller((size_t)(now_ns() - start), (size_t)(2 * MILLISECOND * SLEEP_MS));
+    waiting->waited = moves == stream->first->moves[writing] ? waiting->waited : 0;
     errno = ETIMEDOUT;
     return stream->timeout_ms == WAIT_FOREVER || waiting->waited < stream->timeout_ms * MILLISECOND;
 }
@@ -124,7 +152,10 @@ static ssize_t receive(struct stream *stream, void *data, size_t size)
         errno = ECONNRESET;
         return -1;
     }
-    stream->bytes_from_socket += received > 0 ? (size_t)received : 0;
+    if (received > 0) {
+        stream->bytes_from_socket += (size_t)received;
+        stream->first->moves[false]++;
+    }
     return without_blocking(received);
 }
 
@@ -140,6 +171,7 @@ static bool write_unencrypted(struct stream *stream, const char *data, size_t si
             return false;
         }
         if (moved > 0) {
+            stream->first->moves[true]++;
             data += moved;
             size -= (size_t)moved;
             waiting = (struct waiting){0};
@@ -265,49 +297,13 @@ bool stream_is_readable(struct stream *stream)
            (stream->tls && tls_has_input(stream->tls)) || socket_is_ready(stream, false, 0);
 }
 
-struct descriptor_message {
-    struct msghdr header;
-    struct iovec vector;
-    char byte;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(STREAM_DESCRIPTORS * sizeof(int))];
-};
-
-static struct cmsghdr *descriptor_message_init(struct descriptor_message *message)
+bool stream_await_socket(struct stream *stream)
 {
-    *message = (struct descriptor_message){.vector = {&message->byte, 1}};
-    message->header = (struct msghdr){.msg_iov = &message->vector,
-                                      .msg_iovlen = 1,
-                                      .msg_control = message->control,
-                                      .msg_controllen = sizeof(message->control)};
-    return (struct cmsghdr *)message->control;
-}
-
-bool stream_send_descriptors(struct stream *stream, const int fds[STREAM_DESCRIPTORS])
-{
-    struct descriptor_message message;
-    struct cmsghdr *control = descriptor_message_init(&message);
-    control->cmsg_len = CMSG_LEN(STREAM_DESCRIPTORS * sizeof(int));
-    control->cmsg_level = SOL_SOCKET;
-    control->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(control), fds, STREAM_DESCRIPTORS * sizeof(int));
-    return sendmsg(stream->fd, &message.header, MSG_NOSIGNAL) == 1;
-}
-
-bool stream_receive_descriptors(struct stream *stream, int fds[STREAM_DESCRIPTORS])
-{
-    struct descriptor_message message;
-    struct cmsghdr *control = descriptor_message_init(&message);
     struct waiting waiting = {0};
     while (!socket_is_ready(stream, false, 0)) {
         if (!wait_a_little(stream, false, true, &waiting)) {
             return false;
         }
     }
-    errno = ECONNRESET;
-    if (recvmsg(stream->fd, &message.header, MSG_CMSG_CLOEXEC) != 1 ||
-        control->cmsg_len != CMSG_LEN(STREAM_DESCRIPTORS * sizeof(int))) {
-        return false;
-    }
-    memcpy(fds, CMSG_DATA(control), STREAM_DESCRIPTORS * sizeof(int));
     return true;
 }

@@ -23,6 +23,10 @@ struct stream {
     bool reads_ahead;
     int timeout_ms;
     uint64_t bytes_from_socket;
+    /* The first connection to the same peer; usually this one. While any of them moves, the others
+     * are not timed out, since a slow link shares itself out unevenly. */
+    struct stream *first;
+    _Atomic uint64_t moves[2]; /* reading and writing */
 
     size_t input_start;
     size_t input_end;
@@ -33,6 +37,11 @@ struct stream {
 /* Takes over the socket and the session, which may be NULL. */
 void stream_init(struct stream *stream, int fd, struct tls *tls, int timeout_ms);
 void stream_deinit(struct stream *stream);
+/* The same on the heap. If memory has run out, it closes the socket and returns NULL. */
+struct stream *stream_new(int fd, int timeout_ms);
+void stream_free(struct stream *stream);
+
+void stream_join(struct stream *stream, struct stream *first);
 
 /* From here on, bytes go through the rings in this file. */
 bool stream_use_rings(struct stream *stream, int memory_fd, bool is_worker);
@@ -47,9 +56,7 @@ bool stream_write(struct stream *stream, const void *data, size_t size);
 /* Whether a read would find something, be it only the peer's end. */
 bool stream_is_readable(struct stream *stream);
 
-/* Unix sockets only. */
-enum { STREAM_DESCRIPTORS = 2 };
-bool stream_send_descriptors(struct stream *stream, const int fds[STREAM_DESCRIPTORS]);
-bool stream_receive_descriptors(struct stream *stream, int fds[STREAM_DESCRIPTORS]);
+/* Waits until the socket itself has something, such as descriptors. */
+bool stream_await_socket(struct stream *stream);
 
 #endif

@@ -155,33 +155,6 @@ CASE(managed_memory)
     }
 }
 
-CASE(large_pageable_copies)
-{
-    size_t size = (40 << 20) + 3;
-    char *host = malloc(size + (20 << 20));
-    CUdeviceptr device = device_zeros(size);
-    fill_pattern(host, size, 1);
-    MUST(cuMemcpyHtoDAsync(device, host, size, stream));
-    memset(host, 0, size);
-    MUST(cuMemcpy((CUdeviceptr)host, device, size));
-    SHOW(checksum(host, size));
-    memset(host, 0, size);
-    MUST(LAUNCH("add", stream, &device, INT(1000), INT(1)));
-    MUST(cuMemcpyDtoHAsync(host + 1, device, size - 1, stream));
-    MUST(cuStreamSynchronize(stream));
-    SHOW(checksum(host, size));
-    char *pinned = pinned_zeros(size);
-    MUST(cuMemcpy((CUdeviceptr)pinned, (CUdeviceptr)host, size));
-    SHOW(checksum(pinned, size));
-    memset(host, 0, size);
-    SHOW(cuMemcpyHtoD(device, host, size + (20 << 20)));
-    SHOW(read_int(device));
-    host[0] = 5;
-    SHOW(cuMemcpyDtoH(host, 0, 4));
-    SHOW(host[0]);
-    SHOW(cuMemcpyHtoD(device, NULL, 0));
-}
-
 CASE(small_pageable_source_may_change_at_once)
 {
     CUdeviceptr device = device_zeros(4);

@@ -1,0 +1,98 @@
+#include "staging.h"
+
+#include "bulk.h"
+#include "host_memory.h"
+
+enum { MIN_BYTES_PER_THREAD = 1 << 19 };
+
+static struct staging {
+    char *start;
+    bool is_mapped;
+    struct exchange *exchange;
+    struct crew copiers;
+    atomic_bool is_taken;
+    char *_Atomic memory;
+    size_t memory_size;
+} staging;
+
+struct move {
+    char *to;
+    const char *from;
+    size_t size;
+    size_t parts;
+};
+
+void staging_init(const struct connection *connection, struct exchange *exchange)
+{
+    staging.start = (char *)connection->welcome.staging;
+    staging.exchange = exchange;
+    staging.is_mapped =
+        staging.start && connection->shared_memory >= 0 &&
+        host_memory_map_staging((uintptr_t)staging.start, connection->shared_memory);
+}
+
+void staging_restart_in_child(void)
+{
+    memset(&staging, 0, sizeof(staging));
+}
+
+char *staging_take(char *memory, size_t size)
+{
+    if (!staging.start || atomic_exchange(&staging.is_taken, true)) {
+        return NULL;
+    }
+    staging.memory_size = size;
+    staging.memory = memory;
+    return staging.start;
+}
+
+void staging_give_back(void)
+{
+    staging.memory = NULL;
+    staging.is_taken = false;
+}
+
+bool staging_is_far(void)
+{
+    return !staging.is_mapped;
+}
+
+static void move_part(void *job, size_t part)
+{
+    const struct move *move = job;
+    size_t start = crew_part_start(move->size, part, move->parts);
+    memcpy(move->to + start, move->from + start,
+           crew_part_start(move->size, part + 1, move->parts) - start);
+}
+
+static void move_together(struct move move)
+{
+    move.parts = larger(smaller(move.size / MIN_BYTES_PER_THREAD, crew_usual_size()), 1);
+    crew_grow(&staging.copiers, move.parts);
+    crew_run(&staging.copiers, move.parts, move_part, &move);
+}
+
+void staging_fill(const struct staged_piece *piece)
+{
+    const char *bytes = staging.memory + piece->memory_offset;
+    if (staging.is_mapped) {
+        move_together((struct move){staging.start + piece->staging_offset, bytes, piece->size, 0});
+    } else {
+        SCOPED_LOCK(&staging.exchange->send_lock);
+        bulk_send_bytes(staging.exchange, bytes, piece->size, piece->staging_offset);
+    }
+}
+
+void staging_drain(const struct staged_piece *piece)
+{
+    if (staging.is_mapped) {
+        move_together((struct move){staging.memory + piece->memory_offset,
+                                    staging.start + piece->staging_offset, piece->size, 0});
+    }
+}
+
+bool staging_receive(const struct message *message)
+{
+    char *memory = staging.memory;
+    return bulk_receive_bytes(staging.exchange, message, memory, staging.memory_size);
+}

@@ -1,0 +1,41 @@
+/* How changes to mirrored memory are found, written down and carried out, a block at a time. */
+#ifndef CUPATCH_DIFFERENCES_H
+#define CUPATCH_DIFFERENCES_H
+
+#include "buffer.h"
+
+#include <stdint.h>
+
+enum { LINE_BYTES = 64, BLOCK_BYTES = 64 * LINE_BYTES };
+
+/* Each changed line follows, in order: its bytes, and before them, if it is partial, a uint64_t
+ * with a bit for each byte that changed. */
+struct block_difference {
+    uint64_t address;
+    uint64_t changed_lines;
+    uint64_t partial_lines;
+};
+
+/* The bytes of a block that belong to one region, as offsets; and that region's twin of it. */
+struct block_share {
+    char *twin;
+    size_t start;
+    size_t end;
+};
+
+/* Appends what differs between `content` and the twin, which it brings up to date. False if
+ * memory ran out. */
+bool difference_find(uintptr_t address, const char *content, struct block_share share,
+                     struct buffer *differences);
+
+/* The size of the difference that starts here; zero if it is malformed. */
+size_t difference_size(const char *start, size_t available);
+
+/* A lone word may be a flag that says that the rest is ready, so those are applied apart. */
+enum difference_pass { ALL_BUT_LONE_WORDS, LONE_WORDS };
+
+/* Writes the changed bytes and no others. True if it left some for the other pass. */
+bool difference_apply(const struct block_difference *difference, struct block_share share,
+                      enum difference_pass pass);
+
+#endif
