@@ -31,7 +31,7 @@ static bool is_capturing(CUstream stream)
 static const struct codec_side client_side = {
     .kernel_layout = remote_cupatchKernelLayout,
     .place_of = host_memory_place,
-    .will_read = host_memory_count_as_written,
+    .will_read = host_memory_will_be_copied,
     .is_capturing = is_capturing,
     .borrow = remote_cupatchBorrow,
 };
@@ -152,6 +152,9 @@ static void note_result(const struct call *call, int status, bool queued_call_fa
     }
     if (effects & EFFECT_SETS_THREAD_STATE) {
         session_advance_lane(call->lane);
+    }
+    if (effects & EFFECT_SHOWS_DEVICE_WRITES && status == CUDA_SUCCESS) {
+        host_memory_note_wait();
     }
     /* An error may be a sticky one, after which everything fails. */
     bool failed = queued_call_failed || (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY);

@@ -1,5 +1,6 @@
 #include "host_memory.h"
 
+#include "clock.h"
 #include "mirror.h"
 #include "written_pages.h"
 
@@ -8,6 +9,7 @@
 #include <sys/uio.h>
 
 enum { MIN_TRACKED_BYTES = 1 << 16, LARGE_REGION_BYTES = 4 << 20 };
+#define REFILL_TIME (50 * MILLISECOND)
 
 /* Programs unmap memory that they have registered, or that a graph still names. */
 static bool read_own_memory(void *destination, uintptr_t source, size_t size)
@@ -25,14 +27,27 @@ static bool read_own_memory(void *destination, uintptr_t source, size_t size)
     return true;
 }
 
+/* Has a range compared next time, and lets it be written without a fault for each page. */
+static void count_as_written(uintptr_t start, size_t size);
+
 #define EMPTY_MIRROR                                                                               \
     {.lock = PTHREAD_RWLOCK_INITIALIZER,                                                           \
      .fragile_kinds = 1U << REGION_REGISTERED | 1U << REGION_BORROWED,                             \
      .read_safely = read_own_memory,                                                               \
      .take_written = written_pages_take,                                                           \
-     .will_write = host_memory_count_as_written}
+     .will_write = count_as_written}
 
 static struct mirror mirror = EMPTY_MIRROR;
+/* The sources of copies since the last wait. Programs fill them again once they have waited, and a
+ * fault for each page would cost several times as much as comparing them once more. */
+static struct {
+    pthread_mutex_t lock;
+    atomic_size_t count;
+    struct source {
+        uintptr_t start;
+        size_t size;
+    } ranges[16];
+} sources;
 static uintptr_t zone_start;
 static atomic_bool has_had_large_region;
 
@@ -76,11 +91,36 @@ enum memory_place host_memory_place(uintptr_t address)
     return kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
 }
 
-void host_memory_count_as_written(uintptr_t start, size_t size)
+static void count_as_written(uintptr_t start, size_t size)
 {
     struct region region = mirror_find(&mirror, start);
     if (region.is_tracked) {
         written_pages_mark(start, start + smaller(size, region.end - start));
+    }
+}
+
+void host_memory_will_be_copied(uintptr_t start, size_t size)
+{
+    count_as_written(start, size);
+    if (size >= MIN_TRACKED_BYTES && mirror_find(&mirror, start).is_tracked) {
+        SCOPED_LOCK(&sources.lock);
+        if (sources.count < ARRAY_LENGTH(sources.ranges)) {
+            sources.ranges[sources.count++] = (struct source){start, size};
+        }
+    }
+}
+
+void host_memory_note_wait(void)
+{
+    if (sources.count == 0) {
+        return;
+    }
+    /* A look for unannounced changes would protect the pages again. */
+    mirror.next_due = now_ns() + REFILL_TIME;
+    SCOPED_LOCK(&sources.lock);
+    while (sources.count > 0) {
+        struct source source = sources.ranges[--sources.count];
+        count_as_written(source.start, source.size);
     }
 }
 
@@ -164,5 +204,6 @@ void host_memory_restart_in_child(void)
 {
     mirror = (struct mirror)EMPTY_MIRROR;
     has_had_large_region = false;
+    memset(&sources, 0, sizeof(sources));
     written_pages_restart_in_child();
 }

@@ -14,8 +14,9 @@ bool host_memory_map_staging(uintptr_t start, int shared_memory);
 
 enum memory_place host_memory_place(uintptr_t address);
 
-/* Has a range compared next time, and lets it be written without a fault for each page. */
-void host_memory_count_as_written(uintptr_t start, size_t size);
+void host_memory_will_be_copied(uintptr_t start, size_t size);
+/* Call when the program has learnt that work on the GPU is over. */
+void host_memory_note_wait(void);
 
 /* Takes a MESSAGE_MEMORY or a MESSAGE_REGION. */
 bool host_memory_update(const struct message *message, int shared_memory);

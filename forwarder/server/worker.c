@@ -8,55 +8,23 @@
 #include "descriptors.h"
 #include "driver.h"
 #include "host_memory.h"
+#include "output.h"
 #include "staging.h"
 #include "util.h"
 #include "variables.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
 struct exchange worker_exchange;
-
-/* The worker's standard output and error are files in memory, whose content goes to the client.
- * That takes in a kernel's printf, the driver's messages, and this program's own warn(). */
-static off_t output_sent[STDERR_FILENO + 1];
-static int servers_stderr = STDERR_FILENO;
-
-static bool capture_output(void)
-{
-    servers_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-    for (int target = STDOUT_FILENO; target <= STDERR_FILENO; target++) {
-        SCOPED_FD int fd = memfd_create("cupatch-output", 0);
-        if (fd < 0 || fcntl(fd, F_SETFL, O_APPEND) != 0 || dup2(fd, target) < 0) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static void send_output(void)
-{
-    static char text[1 << 16];
-    fflush(stdout);
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        ssize_t length;
-        while ((length = pread(fd, text, sizeof(text), output_sent[fd])) > 0) {
-            struct message_header header = {.type = MESSAGE_OUTPUT, .status = fd};
-            exchange_send(&worker_exchange, header, text, (size_t)length);
-            output_sent[fd] += length;
-            fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, output_sent[fd]);
-        }
-    }
-}
 
 void worker_send_news(bool memory)
 {
     if (memory) {
         mirror_send_changes(&worker_mirror, &worker_exchange, true);
     }
-    send_output();
+    output_send(false);
 }
 
 /* Sends what no call has asked for: the program may be polling memory that a kernel writes. */
@@ -69,6 +37,7 @@ static void *pump(void *unused)
         worker_send_news(mirror_is_due(&worker_mirror));
         if (now_ns() - last_heartbeat > HEARTBEAT_INTERVAL_MS * MILLISECOND) {
             last_heartbeat = now_ns();
+            output_send(true);
             exchange_send(&worker_exchange, (struct message_header){.type = MESSAGE_HEARTBEAT},
                           NULL, 0);
         }
@@ -124,7 +93,7 @@ static _Noreturn void on_broken(int error)
 {
     bool client_left = error == ECONNRESET || error == EPIPE;
     if (!client_left) {
-        dup2(servers_stderr, STDERR_FILENO);
+        output_release();
         warn("worker %d gives up on its client: %s.", getpid(), strerror(error));
     }
     _exit(client_left ? EXIT_SUCCESS : EXIT_FAILURE);
@@ -142,7 +111,7 @@ static _Noreturn void refuse(struct stream *stream, const char *what, const char
     char refusal[sizeof(struct verdict)];
     snprintf(refusal, sizeof(refusal), "the server cannot %s (%s). Check its machine.", what,
              cause);
-    dup2(servers_stderr, STDERR_FILENO);
+    output_release();
     warn("%s", refusal);
     worker_send_verdict(stream, refusal);
     _exit(EXIT_FAILURE);
@@ -169,7 +138,7 @@ void worker_run(struct stream *stream, const struct admission *admission)
         shared[0] = memory_file("cupatch-rings", 2 * sizeof(struct ring));
         shared[1] = memory_file("cupatch-pinned", ADDRESS_SPACE_END);
     }
-    if ((is_unix && (shared[0] < 0 || shared[1] < 0)) || !capture_output()) {
+    if ((is_unix && (shared[0] < 0 || shared[1] < 0)) || !output_capture()) {
         refuse(stream, "make a file in memory", strerror(errno));
     }
     if (!address_space_confine(admission->hello.zone_start)) {

@@ -13,7 +13,9 @@
 
 /* Most answers come sooner than a sleeping thread can wake. */
 #define SPIN_TIME (100 * MICROSECOND)
-enum { SLEEP_MS = 100, SPINS_PER_YIELD = 64 };
+#define TIME_BEFORE_YIELD (20 * MICROSECOND)
+#define LONE_YIELD_TIME (4 * MICROSECOND)
+enum { SLEEP_MS = 100 };
 
 /* A peer whose machine has vanished is noticed after 30 seconds. */
 static void tune_tcp(int fd)
@@ -97,27 +99,33 @@ static bool socket_is_ready(const struct stream *stream, bool writing, int timeo
 }
 
 struct waiting {
-    unsigned int spins;
-    int64_t spin_until;
+    int64_t since;
+    int64_t next_yield;
     int64_t waited;
 };
 
-static bool spin(struct waiting *waiting)
+/* The peer may need this very core. A yield is slow enough to miss a quick answer, though, so it
+ * comes early only if the last one did let another thread run. */
+static bool spin(struct stream *stream, struct waiting *waiting)
 {
     int64_t now = now_ns();
-    if (waiting->spins++ == 0) {
-        waiting->spin_until = now + SPIN_TIME;
+    if (waiting->since == 0) {
+        waiting->since = now;
+        waiting->next_yield = now + (stream->shares_core ? 0 : TIME_BEFORE_YIELD);
     }
-    if (waiting->spins % SPINS_PER_YIELD == 0) {
-        sched_yield(); /* the peer may need this very core */
+    if (now >= waiting->next_yield) {
+        sched_yield();
+        int64_t after = now_ns();
+        stream->shares_core = after - now > LONE_YIELD_TIME;
+        waiting->next_yield = after + LONE_YIELD_TIME;
     }
-    return now < waiting->spin_until;
+    return now < waiting->since + SPIN_TIME;
 }
 
 static bool wait_a_little(struct stream *stream, bool writing, bool on_socket,
                           struct waiting *waiting)
 {
-    if (spin(waiting)) {
+    if (spin(stream, waiting)) {
         return true;
     }
     int64_t start = now_ns();

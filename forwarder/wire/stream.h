@@ -21,6 +21,7 @@ struct stream {
     bool is_worker;
     /* Must be off while descriptors may follow, which a plain read would drop. */
     bool reads_ahead;
+    atomic_bool shares_core;
     int timeout_ms;
     uint64_t bytes_from_socket;
     /* The first connection to the same peer; usually this one. While any of them moves, the others
