@@ -83,6 +83,9 @@ class Effect(Flag):
     RUNS_GRAPH = auto()
     NEEDS_NO_INIT = auto()
     MAY_ADD_GRAPH_MEMORY = auto()
+    WRITES_HOST = auto()
+    DRAINS_STREAM = auto()
+    ENDS_STREAM = auto()
 
 
 class Epoch(Flag):
@@ -143,7 +146,9 @@ _ADVANCES = (
     ),
 )
 _EFFECTS = (
-    (_STREAM_VALUES + " cuMemPrefetch* cuMemDiscard*", Effect.READS_HOST),
+    (_STREAM_VALUES + " cuMemPrefetch* cuMemDiscard*", Effect.READS_HOST | Effect.WRITES_HOST),
+    ("cuStreamSynchronize cuStreamQuery cuCtxSynchronize cuMemcpyDtoH_v2", Effect.DRAINS_STREAM),
+    ("cuStreamDestroy*", Effect.ENDS_STREAM),
     ("cuEventElapsedTime*", Effect.SHOWS_DEVICE_WRITES),
     (
         f"{_ENDS_CONTEXT} {_UNLOADS} {_FREES}",
@@ -174,6 +179,8 @@ def effects(name: str, category: Category) -> Effect:
     found = Effect(0)
     if category in (Category.LAUNCH, Category.COPY, Category.SYNC):
         found |= Effect.READS_HOST
+    if category in (Category.LAUNCH, Category.COPY):
+        found |= Effect.WRITES_HOST
     if category is Category.SYNC or (category is Category.COPY and "Async" not in name):
         found |= Effect.SHOWS_DEVICE_WRITES
     for table, effect in ((_REPEATABLE, Effect.REPEATABLE), (_QUEUEABLE, Effect.QUEUEABLE)):

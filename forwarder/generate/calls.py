@@ -26,6 +26,8 @@ from cupatch.forwarder.api.passing import (
     Text,
 )
 
+_NEEDS_WORK_STREAM = behaviour.Effect.WRITES_HOST | behaviour.Effect.DRAINS_STREAM
+
 
 def parameter_list(function: Function) -> str:
     return ", ".join(parameter.declaration for parameter in function.prototype.parameters) or "void"
@@ -74,7 +76,7 @@ def _visitor(phase: str, function: Function, statements: list[str]) -> list[str]
         f"static void {phase}_{function.name}(struct codec *c, void *arguments)",
         "{",
         f"    struct arguments_{function.name} *a = arguments;",
-        *(f"    {statement};" for statement in statements or ["(void)a, (void)c"]),
+        *(f"    {statement};" for statement in ["(void)a, (void)c", *statements]),
         "}",
     ]
 
@@ -97,14 +99,22 @@ def _request(function: Function) -> list[str]:
         if _goes_by_value(parameter, function.passing.get(name))
     ]
     streams = [name for name, parameter in parameters.items() if parameter.type_name == "CUstream"]
+    default = "CU_STREAM_PER_THREAD" if function.per_thread else "CU_STREAM_LEGACY"
+    if streams or function.is_in("cuLaunchKernelEx"):
+        stream = f"a->{streams[0]}" if streams else "(a->config ? a->config->hStream : NULL)"
+        work_stream = f"{stream} ? {stream} : {default}"
+    else:
+        is_blocking = function.category is Category.COPY or function.is_in("cuCtxSynchronize")
+        work_stream = default if is_blocking else "NULL"
     if function.category is Category.COPY and streams:
-        default = "CU_STREAM_PER_THREAD" if function.per_thread else "CU_STREAM_LEGACY"
-        statements.append(f"c->stream = a->{streams[0]} ? a->{streams[0]} : {default}")
+        statements.append(f"c->stream = {work_stream}")
     if function.is_in("cuMemcpyWithAttributesAsync cuMemcpy*BatchAsync* cuMemcpy3DWith*"):
         statements.append("c->reads_source_late = true")
     for name, passing in function.passing.items():
         if template := _template(passing, parameters[name]):
             statements.append(_expand(template, name))
+    if behaviour.effects(function.plain_name, function.category) & _NEEDS_WORK_STREAM:
+        statements.append(f"c->work_stream = {work_stream}")
     return statements
 
 

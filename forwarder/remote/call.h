@@ -9,6 +9,8 @@ struct call_manner {
     /* Without it, the mirror is left as it is. */
     bool with_pinned_memory;
     bool is_staged;
+    /* A copy whose destination is known not to be mirrored. */
+    bool spares_mirror;
     /* If set, the worker sends this piece before it replies. */
     const struct staged_piece *fetches;
 };
@@ -20,9 +22,12 @@ struct call {
     struct lane *lane;
     struct codec codec;
     struct call_manner manner;
+    bool compares_mirror;
     int64_t sent_at;
     uint64_t attributes_version;
 };
+
+int call_make(unsigned int function, void *arguments, struct call_manner manner);
 
 /* Returns zero, or the result of a call that was not sent. Each that was sent must be finished, in
  * the same order. */

@@ -153,6 +153,9 @@ static void note_result(const struct call *call, int status, bool queued_call_fa
     if (effects & EFFECT_SETS_THREAD_STATE) {
         session_advance_lane(call->lane);
     }
+    if (effects & EFFECT_DRAINS_STREAM && status == CUDA_SUCCESS && call->compares_mirror) {
+        pending_writes_settle(&call->lane->pending_writes, call->codec.work_stream);
+    }
     if (effects & EFFECT_SHOWS_DEVICE_WRITES && status == CUDA_SUCCESS) {
         host_memory_note_wait();
     }
@@ -188,8 +191,11 @@ static void send_awaited(struct call *call, struct buffer *request)
                         call->codec.copies_host_to_host || (reads_host && launches_block);
     bool takes_failure = !(effects & EFFECT_NEEDS_NO_INIT) && call->lane->callback_depth == 0 &&
                          function_table[call->function].category != CATEGORY_INTERNAL;
+    shows_writes &= with_pinned_memory;
+    call->compares_mirror = shows_writes && pending_writes_exist();
     end_request(call, request,
-                (with_pinned_memory && shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) |
+                (shows_writes ? CALL_SHOWS_DEVICE_WRITES : 0) |
+                    (call->compares_mirror ? CALL_COMPARES_MIRROR : 0) |
                     (takes_failure ? CALL_TAKES_FAILURE : 0) |
                     (call->manner.is_staged ? CALL_STAGED : 0) |
                     (call->manner.fetches ? CALL_FETCHES : 0));
@@ -252,7 +258,19 @@ static int encode_request(struct call *call, struct buffer *request)
     if (call->manner.fetches) {
         codec_value(&call->codec, (void *)call->manner.fetches, sizeof(*call->manner.fetches));
     }
-    return codec_ok(&call->codec) ? CUDA_SUCCESS : refused(call);
+    if (!codec_ok(&call->codec)) {
+        return refused(call);
+    }
+    unsigned int effects = call->description->effects;
+    if (effects & EFFECT_WRITES_HOST && !call->manner.spares_mirror) {
+        pending_writes_add(&call->lane->pending_writes, call->codec.work_stream);
+    }
+    /* The default streams belong to the current context. */
+    if (effects & EFFECT_ENDS_STREAM ||
+        (effects & EFFECT_SETS_THREAD_STATE && call->lane->pending_writes.count > 0)) {
+        pending_writes_lose_track();
+    }
+    return CUDA_SUCCESS;
 }
 
 static int send_call(struct call *call, struct buffer *key, uint64_t stamp, bool known_to_succeed)
@@ -296,12 +314,13 @@ static int dispatch(struct call *call)
     return send_call(call, has_key ? &key : NULL, stamp, known);
 }
 
-static int call_init(struct call *call, unsigned int function, void *arguments)
+static int call_init(struct call *call, unsigned int function, void *arguments,
+                     struct call_manner manner)
 {
     call->function = function;
     call->arguments = arguments;
     call->description = &call_table[function];
-    call->manner = (struct call_manner){.with_pinned_memory = true};
+    call->manner = manner;
     codec_init(&call->codec, &client_side);
     if (forked_after_init && !(call->description->effects & EFFECT_NEEDS_NO_INIT)) {
         return CUDA_ERROR_NOT_INITIALIZED;
@@ -323,21 +342,25 @@ void unnoticed_leave(const struct unnoticed *unnoticed)
     errno = unnoticed->saved_errno;
 }
 
-int remote_call(unsigned int function, void *arguments)
+int call_make(unsigned int function, void *arguments, struct call_manner manner)
 {
     SCOPED_UNNOTICED;
     struct call call;
-    int status = call_init(&call, function, arguments);
+    int status = call_init(&call, function, arguments, manner);
     status = status == CUDA_SUCCESS ? dispatch(&call) : status;
     codec_deinit(&call.codec);
     return status;
 }
 
+int remote_call(unsigned int function, void *arguments)
+{
+    return call_make(function, arguments, (struct call_manner){.with_pinned_memory = true});
+}
+
 int call_start(struct call *call, unsigned int function, void *arguments, struct call_manner manner)
 {
     SCOPED_BUFFER(request);
-    int status = call_init(call, function, arguments);
-    call->manner = manner;
+    int status = call_init(call, function, arguments, manner);
     status = status == CUDA_SUCCESS ? encode_request(call, &request) : status;
     if (status == CUDA_SUCCESS) {
         send_awaited(call, &request);

@@ -20,6 +20,7 @@ struct copy {
     char *to;
     char *from;
     bool goes_to_device;
+    bool spares_mirror;
     /* Then the last piece, too, brings the mirror up to date. */
     bool may_write_mirror;
     /* The worker's memory that the GPU copies from or to; NULL if the bytes go in the calls. */
@@ -43,7 +44,7 @@ static void aim(const struct copy *copy, char *to, char *from, size_t size)
 static int start_piece(const struct copy *copy, struct piece *piece, bool with_pinned_memory)
 {
     const struct staged_piece *place = &piece->place;
-    struct call_manner manner = {with_pinned_memory, piece->is_staged, NULL};
+    struct call_manner manner = {with_pinned_memory, piece->is_staged, copy->spares_mirror, NULL};
     char *to = copy->to + place->memory_offset;
     char *from = copy->from + place->memory_offset;
     if (piece->is_staged && copy->goes_to_device) {
@@ -109,13 +110,17 @@ int remote_copy(unsigned int function, void *arguments, void *destination, void 
                         .to = slot_get(destination),
                         .from = slot_get(source)};
     size_t total = *size;
+    copy.spares_mirror = !host_memory_overlaps_mirror((uintptr_t)copy.to, total);
+    /* An empty copy waits for nothing. */
+    struct call_manner whole = {.with_pinned_memory = total > 0,
+                                .spares_mirror = copy.spares_mirror};
     if (total <= SMALL_COPY_BYTES || call_may_be_captured() || !copy.to || !copy.from) {
-        return remote_call(function, arguments);
+        return call_make(function, arguments, whole);
     }
     enum memory_place to = host_memory_place((uintptr_t)copy.to);
     enum memory_place from = host_memory_place((uintptr_t)copy.from);
     if (to != PLACE_PAGEABLE && from != PLACE_PAGEABLE) {
-        return remote_call(function, arguments);
+        return call_make(function, arguments, whole);
     }
     SCOPED_UNNOTICED;
     /* The end goes first, so that a copy that runs off its allocation fails with nothing written.

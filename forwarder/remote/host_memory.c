@@ -91,6 +91,12 @@ enum memory_place host_memory_place(uintptr_t address)
     return kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
 }
 
+bool host_memory_overlaps_mirror(uintptr_t start, size_t size)
+{
+    struct region region = mirror_next(&mirror, start);
+    return region.kind != REGION_NONE && (region.start <= start || region.start - start < size);
+}
+
 static void count_as_written(uintptr_t start, size_t size)
 {
     struct region region = mirror_find(&mirror, start);

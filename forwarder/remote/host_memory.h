@@ -13,6 +13,7 @@ bool host_memory_in_zones(uintptr_t start, size_t size);
 bool host_memory_map_staging(uintptr_t start, int shared_memory);
 
 enum memory_place host_memory_place(uintptr_t address);
+bool host_memory_overlaps_mirror(uintptr_t start, size_t size);
 
 void host_memory_will_be_copied(uintptr_t start, size_t size);
 /* Call when the program has learnt that work on the GPU is over. */

@@ -4,6 +4,7 @@
 
 #include "codec.h"
 #include "exchange.h"
+#include "pending_writes.h"
 
 struct lane {
     unsigned int number;
@@ -12,6 +13,7 @@ struct lane {
     /* Above zero while the thread runs a callback for the driver. */
     unsigned int callback_depth;
     unsigned int exit_rounds;
+    struct pending_writes pending_writes;
 };
 
 struct traffic {

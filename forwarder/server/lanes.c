@@ -128,7 +128,7 @@ static void send_reply(const struct message *request, int status, struct buffer 
     SCOPED_LOCK(&worker_exchange.send_lock);
     bool shows_writes = call->flags & CALL_SHOWS_DEVICE_WRITES;
     if ((shows_writes || status != CUDA_SUCCESS) && status != CUDA_ERROR_NOT_READY) {
-        worker_send_news(shows_writes);
+        worker_send_news(call->flags & CALL_COMPARES_MIRROR);
     }
     if (call->flags & CALL_FETCHES && status == CUDA_SUCCESS) {
         struct staged_piece piece;

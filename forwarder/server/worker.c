@@ -52,11 +52,11 @@ static _Noreturn void watch(void)
     uint64_t seen = 0;
     int64_t last_message = now_ns();
     for (;;) {
-        if (worker_exchange.messages_read == seen) {
+        if (worker_exchange.bytes_received == seen) {
             exchange_poll(&worker_exchange);
         }
-        if (worker_exchange.messages_read != seen) {
-            seen = worker_exchange.messages_read;
+        if (worker_exchange.bytes_received != seen) {
+            seen = worker_exchange.bytes_received;
             last_message = now_ns();
         }
         sleep_ns(polling_interval(now_ns() - last_message));

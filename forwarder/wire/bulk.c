@@ -130,14 +130,15 @@ void volley_end(struct volley *volley)
 static void receive_until_end(void *job, size_t connection)
 {
     struct exchange *exchange = job;
-    struct message *message;
-    while ((message = exchange_read_message(exchange, connection)) &&
-           message->header.type == MESSAGE_MEMORY) {
-        exchange->policy->inspect(message);
-        free(message);
-    }
-    if (message && message->header.type != MESSAGE_VOLLEY_END) {
-        exchange_break(exchange, EBADMSG);
+    struct message *message = NULL;
+    size_t capacity = 0;
+    while (exchange_read_message(exchange, connection, &message, &capacity) &&
+           message->header.type != MESSAGE_VOLLEY_END) {
+        if (message->header.type == MESSAGE_MEMORY) {
+            exchange->policy->inspect(message);
+        } else {
+            exchange_break(exchange, EBADMSG);
+        }
     }
     free(message);
 }

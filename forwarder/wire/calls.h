@@ -23,6 +23,11 @@ enum call_effect {
     /* It also works in a child that was forked after cuInit. */
     EFFECT_NEEDS_NO_INIT = 1 << 10,
     EFFECT_MAY_ADD_GRAPH_MEMORY = 1 << 11,
+    /* The GPU may write pinned memory from here on. */
+    EFFECT_WRITES_HOST = 1 << 12,
+    /* When it has succeeded, its stream has no work left. */
+    EFFECT_DRAINS_STREAM = 1 << 13,
+    EFFECT_ENDS_STREAM = 1 << 14,
 };
 
 /* What the client has learnt from a call holds until an epoch that it depends on moves on. */

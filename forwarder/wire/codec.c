@@ -141,18 +141,12 @@ static char *item(struct codec *c, size_t size)
     return c->next - padded;
 }
 
-void codec_value(struct codec *c, void *value, size_t size)
+void codec_any_value(struct codec *c, void *value, size_t size)
 {
     char *place = item(c, size);
     if (place && size > 0) {
         memcpy(codec_decodes(c) ? value : place, codec_decodes(c) ? place : value, size);
     }
-}
-
-uint64_t codec_number(struct codec *c, uint64_t number)
-{
-    codec_value(c, &number, sizeof(number));
-    return codec_ok(c) ? number : 0;
 }
 
 bool codec_presence(struct codec *c, void *slot)

@@ -76,7 +76,8 @@ struct codec {
     const char *reason;
 
     /* Set by the generated visitors. */
-    CUstream stream; /* of an asynchronous copy */
+    CUstream stream;      /* of an asynchronous copy */
+    CUstream work_stream; /* that the call gives work to or waits for; NULL if unknown */
     bool reads_source_late;
     bool call_succeeded;
 
@@ -112,9 +113,33 @@ void codec_refuse(struct codec *c, CUresult result, const char *reason);
 void codec_unsupported(struct codec *c, const char *reason);
 void codec_malformed(struct codec *c);
 
-void codec_value(struct codec *c, void *value, size_t size);
+void codec_any_value(struct codec *c, void *value, size_t size);
+
+/* Most of a launch is values of a word or less, so their usual case is compiled in place. */
+static inline void codec_value(struct codec *c, void *value, size_t size)
+{
+    uint64_t word = 0;
+    bool is_word = size > 0 && size <= sizeof(word) && codec_ok(c);
+    if (is_word && codec_decodes(c) && (size_t)(c->end - c->next) >= sizeof(word)) {
+        memcpy(value, c->next, size);
+        c->next += sizeof(word);
+    } else if (is_word && !codec_decodes(c) &&
+               c->encoded->size + sizeof(word) <= sizeof(c->encoded->small)) {
+        memcpy(&word, value, size);
+        memcpy(c->encoded->data + c->encoded->size, &word, sizeof(word));
+        c->encoded->size += sizeof(word);
+    } else {
+        codec_any_value(c, value, size);
+    }
+}
+
 /* Sends a number that only the encoding side knows, and returns it on both. */
-uint64_t codec_number(struct codec *c, uint64_t number);
+static inline uint64_t codec_number(struct codec *c, uint64_t number)
+{
+    codec_value(c, &number, sizeof(number));
+    return codec_ok(c) ? number : 0;
+}
+
 /* Sends whether a pointer is set. When decoding, it is NULL afterwards. */
 bool codec_presence(struct codec *c, void *slot);
 

@@ -39,6 +39,13 @@ static uint64_t mask_within(struct block_share share, size_t line)
     return mask;
 }
 
+/* The processor's own prefetching stops at the end of each page. */
+static void fetch_ahead(const char *content, const char *twin)
+{
+    __builtin_prefetch((const void *)((uintptr_t)content + BLOCK_BYTES), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)twin + BLOCK_BYTES), 0, 2);
+}
+
 /* Brings a line's twin up to date, and returns a bit for each byte that changed. */
 static uint64_t take_line(const char *content, char *twin)
 {
@@ -69,6 +76,7 @@ bool difference_find(uintptr_t address, const char *content, struct block_share 
     char *next = start + sizeof(header);
     for (size_t line = 0; line < BLOCK_LINES; line++) {
         size_t offset = line * LINE_BYTES;
+        fetch_ahead(content + offset, share.twin + offset);
         uint64_t mask =
             take_line(content + offset, share.twin + offset) & mask_within(share, offset);
         if (mask != 0) {
@@ -158,6 +166,7 @@ bool difference_apply(const struct block_difference *difference, struct block_sh
         next = values + (LINE_BYTES / WORD_BYTES);
         void *memory = (void *)(difference->address + offset);
         void *twin = share.twin + offset;
+        fetch_ahead(memory, twin);
         if (mask == 0 || changes_one_word(mask) != (pass == LONE_WORDS)) {
             left_some |= mask != 0;
         } else if (has_masked_stores && pass != LONE_WORDS) {

@@ -25,39 +25,52 @@ void exchange_break(struct exchange *exchange, int error)
     }
 }
 
-bool exchange_read_on(struct exchange *exchange, size_t connection, void *data, size_t size)
+static bool read_uncounted(struct exchange *exchange, size_t connection, void *data, size_t size)
 {
     if (!exchange->broken && !stream_read(exchange->streams[connection], data, size)) {
         exchange_break(exchange, errno);
     }
-    exchange->bytes_received += size;
     return !exchange->broken;
 }
 
-struct message *exchange_read_message(struct exchange *exchange, size_t connection)
+bool exchange_read_on(struct exchange *exchange, size_t connection, void *data, size_t size)
+{
+    exchange->bytes_received += size;
+    return read_uncounted(exchange, connection, data, size);
+}
+
+bool exchange_read_message(struct exchange *exchange, size_t connection, struct message **message,
+                           size_t *capacity)
 {
     struct message_header header;
-    if (!exchange_read_on(exchange, connection, &header, sizeof(header))) {
-        return NULL;
+    if (!read_uncounted(exchange, connection, &header, sizeof(header))) {
+        return false;
     }
-    bool is_sound = header.size <= MAX_MESSAGE_BYTES && header.lane < MAX_LANES;
-    struct message *message = is_sound ? malloc(sizeof(*message) + header.size) : NULL;
-    if (!message) {
-        exchange_break(exchange, is_sound ? ENOMEM : EBADMSG);
-    } else if (exchange_read_on(exchange, connection, message->payload, header.size)) {
-        *message = (struct message){.header = header};
-        return message;
+    if (header.size > MAX_MESSAGE_BYTES || header.lane >= MAX_LANES) {
+        exchange_break(exchange, EBADMSG);
+        return false;
     }
-    free(message);
-    return NULL;
+    if (!*message || header.size > *capacity) {
+        free(*message);
+        *capacity = header.size;
+        *message = malloc(sizeof(**message) + header.size);
+    }
+    if (!*message) {
+        exchange_break(exchange, ENOMEM);
+        return false;
+    }
+    **message = (struct message){.header = header};
+    exchange->bytes_received += sizeof(header) + header.size;
+    return read_uncounted(exchange, connection, (*message)->payload, header.size);
 }
 
 /* Returns a message for a lane, or NULL after any other. */
 static struct message *read_message(struct exchange *exchange)
 {
-    struct message *message = exchange_read_message(exchange, 0);
-    exchange->messages_read += message != NULL;
-    if (message && exchange->policy->inspect(message)) {
+    struct message *message = NULL;
+    size_t capacity = 0;
+    if (exchange_read_message(exchange, 0, &message, &capacity) &&
+        exchange->policy->inspect(message)) {
         return message;
     }
     free(message);
@@ -94,7 +107,9 @@ static bool read_and_post(struct exchange *exchange)
         exchange_break(exchange, EAGAIN);
         pthread_mutex_lock(&exchange->lock);
     }
-    pthread_cond_signal(&mailbox->changed);
+    if (mailbox->sleeping) {
+        pthread_cond_signal(&mailbox->changed);
+    }
     return was_idle;
 }
 

@@ -56,7 +56,6 @@ struct exchange {
 
     pthread_mutex_t lock;
     bool reading;
-    _Atomic uint64_t messages_read;
     _Atomic uint64_t bytes_received;
     struct mailbox *sleepers;
     struct mailbox mailboxes[MAX_LANES];
@@ -81,10 +80,12 @@ bool exchange_write(struct exchange *exchange, const void *messages, size_t size
 bool exchange_send(struct exchange *exchange, struct message_header header, const void *payload,
                    size_t size);
 
-/* For bulk.c. A failure breaks the exchange. The caller frees the message. */
+/* For bulk.c. A failure breaks the exchange. */
 bool exchange_write_on(struct exchange *exchange, size_t connection, const void *data, size_t size);
 bool exchange_read_on(struct exchange *exchange, size_t connection, void *data, size_t size);
-struct message *exchange_read_message(struct exchange *exchange, size_t connection);
+/* Uses the same memory again if its payload has room. The caller frees it, even after a failure. */
+bool exchange_read_message(struct exchange *exchange, size_t connection, struct message **message,
+                           size_t *capacity);
 
 void exchange_break(struct exchange *exchange, int error);
 

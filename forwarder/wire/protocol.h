@@ -101,6 +101,8 @@ enum call_flag {
     CALL_STAGED = 8,
     /* Its payload ends in a struct staged_piece, which the worker sends before the reply. */
     CALL_FETCHES = 16,
+    /* With CALL_SHOWS_DEVICE_WRITES: some of those may be to mirrored memory. */
+    CALL_COMPARES_MIRROR = 32,
 };
 
 struct staged_piece {

@@ -284,6 +284,11 @@ ssize_t stream_read_some(struct stream *stream, void *data, size_t size)
 
 bool stream_read(struct stream *stream, void *data, size_t size)
 {
+    if (size <= stream->input_end - stream->input_start) {
+        memcpy(data, stream->input + stream->input_start, size);
+        stream->input_start += size;
+        return true;
+    }
     struct waiting waiting = {0};
     for (size_t done = 0; done < size;) {
         ssize_t moved = stream_read_some(stream, (char *)data + done, size - done);

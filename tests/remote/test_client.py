@@ -217,6 +217,21 @@ for step in range(20):
     assert (trips["cuFuncSetAttribute"], trips["cuLaunchKernel"]) == (2, 2)
 
 
+def test_graph_launches_are_queued(server):
+    text = """
+kernel, stream, graph, executable = (c_void_p() for _ in range(4))
+cuda.cuModuleGetFunction(byref(kernel), open_context(), b"nothing")
+cuda.cuStreamCreate(byref(stream), 0)
+cuda.cuStreamBeginCapture_v2(stream, 0)
+cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, None, None)
+cuda.cuStreamEndCapture(stream, byref(graph))
+cuda.cuGraphInstantiateWithFlags(byref(executable), graph, c_uint64(0))
+for step in range(20):
+    assert cuda.cuGraphLaunch(executable, stream) == 0
+"""
+    assert stats_of(server, text)[1]["cuGraphLaunch"] == 1
+
+
 def test_memory_stays_flat_over_ten_million_calls(fake_driver, program):
     def private_kibibytes(pids):
         statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)

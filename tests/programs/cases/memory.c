@@ -254,3 +254,41 @@ CASE(free_waits_for_the_kernel)
     SHOW(*kept);
     SHOW(cuStreamSynchronize(stream));
 }
+
+static void *add_and_leave(void *host)
+{
+    MUST(cuCtxSetCurrent(context));
+    MUST(LAUNCH("add", NULL, &host, INT(1), INT(100)));
+    return NULL;
+}
+
+/* A wait for something else must not make the client think that no write can be on its way. */
+CASE(write_arrives_although_other_waits_came_first)
+{
+    volatile int *flags = pinned_zeros(8);
+    int *host = pinned_zeros(4);
+    CUdeviceptr device = device_zeros(4);
+    CUevent earlier;
+    MUST(cuEventCreate(&earlier, 0));
+    for (int round = 0; round < 3; round++) {
+        MUST(cuEventRecord(earlier, stream));
+        MUST(cuStreamSynchronize(stream));
+        flags[0] = 0;
+        MUST(LAUNCH("wait_for", stream, &flags));
+        MUST(LAUNCH("add", stream, &host, INT(1), INT(1)));
+        MUST(cuEventSynchronize(earlier));
+        SHOW(cuStreamQuery(stream));
+        flags[0] = 1;
+        MUST(cuStreamSynchronize(stream));
+        SHOW(*host);
+    }
+    MUST(cuMemcpyHtoD((CUdeviceptr)host, INT(7), 4));
+    MUST(cuCtxSynchronize());
+    SHOW(*host);
+    MUST(cuMemsetD8((CUdeviceptr)host, 0, 4));
+    MUST(cuMemcpyDtoH(INT(0), device, 4));
+    SHOW(*host);
+    in_thread(add_and_leave, host);
+    MUST(cuCtxSynchronize());
+    SHOW(*host);
+}

@@ -91,6 +91,12 @@ int main(int argc, char **argv)
             words[j] = random_word();
         }
         unsigned int function = (unsigned int)(i % (MEMORY_MESSAGE + 1));
+        if (function == MEMORY_MESSAGE) {
+            /* One line of the region's own block, with a mask. */
+            words[0] = page_floor(REGION_START);
+            words[1] = words[2] = (uint64_t)1 << random() % 64;
+            feed(function, words, 12 * sizeof(*words));
+        }
         size_t used = feed(function, words, sizeof(words));
         feed(function, words, used);
         feed(function, words, (size_t)random() % (used + 1));
