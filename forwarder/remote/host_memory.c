@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 
 enum { MIN_TRACKED_BYTES = 1 << 16, LARGE_REGION_BYTES = 4 << 20 };
-#define REFILL_TIME (50 * MILLISECOND)
+#define MIN_REFILL_TIME (20 * MILLISECOND)
 
 /* Programs unmap memory that they have registered, or that a graph still names. */
 static bool read_own_memory(void *destination, uintptr_t source, size_t size)
@@ -121,11 +121,13 @@ void host_memory_note_wait(void)
     if (sources.count == 0) {
         return;
     }
-    /* A look for unannounced changes would protect the pages again. */
-    mirror.next_due = now_ns() + REFILL_TIME;
     SCOPED_LOCK(&sources.lock);
+    /* A look for unannounced changes would protect the pages again, so it is put off for as long as
+     * a refill at 1 GB/s takes. */
+    mirror.next_due = now_ns() + MIN_REFILL_TIME;
     while (sources.count > 0) {
         struct source source = sources.ranges[--sources.count];
+        mirror.next_due += (int64_t)source.size;
         count_as_written(source.start, source.size);
     }
 }

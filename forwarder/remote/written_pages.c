@@ -70,7 +70,7 @@ bool written_pages_track(uintptr_t start, uintptr_t end)
            protect(start, end, UFFDIO_WRITEPROTECT_MODE_WP);
 }
 
-bool written_pages_take(uintptr_t *start, uintptr_t *end)
+uintptr_t written_pages_take(uintptr_t *start, uintptr_t *end)
 {
     uint64_t run[3];
     struct page_scan scan = {.size = sizeof(scan),
@@ -84,11 +84,12 @@ bool written_pages_take(uintptr_t *start, uintptr_t *end)
     int runs = distrusted ? -1 : ioctl(page_map, PAGEMAP_SCAN, &scan);
     if (runs < 0) {
         distrusted = true;
-    } else if (runs > 0) {
-        *start = run[0];
-        *end = run[1];
+        return *end;
     }
-    return runs != 0;
+    uintptr_t limit = *end;
+    *start = runs > 0 ? run[0] : limit;
+    *end = runs > 0 ? run[1] : limit;
+    return larger(scan.walk_end, *end);
 }
 
 void written_pages_mark(uintptr_t start, uintptr_t end)

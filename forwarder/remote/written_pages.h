@@ -11,9 +11,10 @@
 /* False where pages cannot be tracked. The range must be whole pages, and zero. */
 bool written_pages_track(uintptr_t start, uintptr_t end);
 
-/* Narrows a tracked range to its first run of written pages, which then count as clean. False if
- * there is none. If the kernel cannot say, all count as written. */
-bool written_pages_take(uintptr_t *start, uintptr_t *end);
+/* Narrows a tracked range to its first run of written pages, which then count as clean. If the
+ * kernel cannot say, all count as written. Returns where to go on from: to start again at the run's
+ * end would be to chase a thread that is still writing. */
+uintptr_t written_pages_take(uintptr_t *start, uintptr_t *end);
 
 /* Makes tracked pages count as written. */
 void written_pages_mark(uintptr_t start, uintptr_t end);

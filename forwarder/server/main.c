@@ -29,13 +29,13 @@ enum { POLL_LISTENER, POLL_SIGNALS, POLL_STRANGERS };
 
 /* A peer that has not yet shown its token. */
 struct stranger {
-    bool present;
     int64_t deadline;
     char name[PEER_NAME_BYTES];
     size_t hello_size;
     struct hello hello;
     size_t ticket_size;
     struct ticket ticket;
+    bool present;
     struct stream stream;
 };
 

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+enum { MAX_MESSAGES_AT_ONCE = 16 };
+
 void exchange_init(struct exchange *exchange, struct stream *stream,
                    const struct exchange_policy *policy)
 {
@@ -80,37 +82,73 @@ static struct message *read_message(struct exchange *exchange)
 static bool ensure_attended(struct exchange *exchange, unsigned int lane)
 {
     struct mailbox *mailbox = &exchange->mailboxes[lane];
-    if (!mailbox->attended && mailbox->first) {
+    if (!mailbox->attended && (mailbox->first || mailbox->collected)) {
         mailbox->attended = exchange->policy->attend(lane);
         return mailbox->attended;
     }
     return true;
 }
 
-/* Called and returns with the lock held. True if a thread that was asleep now has work. */
+static bool has_whole_call(const struct stream *stream)
+{
+    struct message_header header;
+    size_t size = stream->input_end - stream->input_start;
+    if (size < sizeof(header)) {
+        return false;
+    }
+    memcpy(&header, stream->input + stream->input_start, sizeof(header));
+    return header.type == MESSAGE_CALL && header.size <= size - sizeof(header);
+}
+
+/* Calls that have arrived with the first are read too, which saves taking the lock for each. */
+static struct message *read_messages(struct exchange *exchange)
+{
+    struct message *first = NULL;
+    struct message **link = &first;
+    size_t count = 0;
+    do {
+        *link = read_message(exchange);
+        link = *link ? &(*link)->next : link;
+    } while (first && ++count < MAX_MESSAGES_AT_ONCE && !exchange->broken &&
+             has_whole_call(exchange->streams[0]));
+    return first;
+}
+
+/* True if a thread that was asleep now has work. */
+static bool post(struct exchange *exchange, struct message *message)
+{
+    struct mailbox *mailbox = &exchange->mailboxes[message->header.lane];
+    *(mailbox->first ? &mailbox->last->next : &mailbox->first) = message;
+    mailbox->last = message;
+    if (mailbox->sleeping) {
+        pthread_cond_signal(&mailbox->changed);
+    }
+    return mailbox->sleeping || !mailbox->attended;
+}
+
+/* Called and returns with the lock held. Returns as `post` does. */
 static bool read_and_post(struct exchange *exchange)
 {
     exchange->reading = true;
     pthread_mutex_unlock(&exchange->lock);
-    struct message *message = read_message(exchange);
+    struct message *next = read_messages(exchange);
     pthread_mutex_lock(&exchange->lock);
     exchange->reading = false;
-    if (!message) {
-        return false;
+    bool woke = false;
+    bool attended = true;
+    while (next) {
+        struct message *message = next;
+        next = message->next;
+        message->next = NULL;
+        woke |= post(exchange, message);
+        attended &= ensure_attended(exchange, message->header.lane);
     }
-    struct mailbox *mailbox = &exchange->mailboxes[message->header.lane];
-    *(mailbox->first ? &mailbox->last->next : &mailbox->first) = message;
-    mailbox->last = message;
-    bool was_idle = mailbox->sleeping || !mailbox->attended;
-    if (!ensure_attended(exchange, message->header.lane)) {
+    if (!attended) {
         pthread_mutex_unlock(&exchange->lock);
         exchange_break(exchange, EAGAIN);
         pthread_mutex_lock(&exchange->lock);
     }
-    if (mailbox->sleeping) {
-        pthread_cond_signal(&mailbox->changed);
-    }
-    return was_idle;
+    return woke;
 }
 
 static void sleep_on(struct exchange *exchange, struct mailbox *mailbox, bool may_read)
@@ -137,9 +175,8 @@ static void wake_a_reader(struct exchange *exchange)
     }
 }
 
-struct message *exchange_receive(struct exchange *exchange, unsigned int lane, bool may_read)
+static void collect(struct exchange *exchange, struct mailbox *mailbox, bool may_read)
 {
-    struct mailbox *mailbox = &exchange->mailboxes[lane];
     bool passed_on = false;
     SCOPED_LOCK(&exchange->lock);
     while (!mailbox->first && !exchange->broken) {
@@ -153,8 +190,18 @@ struct message *exchange_receive(struct exchange *exchange, unsigned int lane, b
     if (exchange->policy->readers_leave) {
         wake_a_reader(exchange);
     }
-    struct message *message = mailbox->first;
-    mailbox->first = message ? message->next : NULL;
+    mailbox->collected = mailbox->first;
+    mailbox->first = NULL;
+}
+
+struct message *exchange_receive(struct exchange *exchange, unsigned int lane, bool may_read)
+{
+    struct mailbox *mailbox = &exchange->mailboxes[lane];
+    if (!mailbox->collected) {
+        collect(exchange, mailbox, may_read);
+    }
+    struct message *message = mailbox->collected;
+    mailbox->collected = message ? message->next : NULL;
     return message;
 }
 

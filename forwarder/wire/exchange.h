@@ -24,6 +24,8 @@ struct message {
 struct mailbox {
     struct message *first;
     struct message *last;
+    /* Older than those, and the attending thread's own: it takes them without the lock. */
+    struct message *collected;
     struct mailbox *next_sleeper;
     pthread_cond_t changed;
     bool attended;

@@ -62,11 +62,10 @@ static size_t plan(struct mirror *mirror, bool with_borrowed, struct buffer *ran
         if (!region->twin || (region->kind == REGION_BORROWED && !with_borrowed)) {
             continue;
         }
-        for (struct range range = {region->start, region->end};
-             range.start < range.end &&
-             (!region->is_tracked || mirror->take_written(&range.start, &range.end));
-             range = (struct range){range.end, region->end}) {
-            if (!buffer_append(ranges, &range, sizeof(range))) {
+        for (uintptr_t next = region->start; next < region->end;) {
+            struct range range = {next, region->end};
+            next = region->is_tracked ? mirror->take_written(&range.start, &range.end) : range.end;
+            if (range.start < range.end && !buffer_append(ranges, &range, sizeof(range))) {
                 return SIZE_MAX;
             }
             total += range.end - range.start;

@@ -32,8 +32,8 @@ struct mirror {
      * through `read_safely`, which returns false where they were. */
     unsigned int fragile_kinds;
     bool (*read_safely)(void *destination, uintptr_t source, size_t size);
-    /* For tracked regions: narrows a range to the next pages that need comparing, if any do. */
-    bool (*take_written)(uintptr_t *start, uintptr_t *end);
+    /* For tracked regions: as written_pages_take. */
+    uintptr_t (*take_written)(uintptr_t *start, uintptr_t *end);
     /* If set, hears of a long run of pages before the peer's changes are written to it. */
     void (*will_write)(uintptr_t start, size_t size);
 };
