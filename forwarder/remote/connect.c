@@ -288,7 +288,7 @@ static bool start_tls_with_same_server(const struct connection *connection, stru
 
 struct stream *connection_open_further(const struct connection *connection)
 {
-    struct sockaddr_storage address;
+    struct sockaddr_storage address = {0};
     socklen_t size = sizeof(address);
     int fd = getpeername(connection->stream.fd, (struct sockaddr *)&address, &size) == 0
                  ? connect_by((struct sockaddr *)&address, size,
