@@ -32,7 +32,7 @@ execute_process(
 include_directories(common forwarder/api forwarder/wire "${generated}")
 include_directories(SYSTEM ${nvidia_headers})
 
-add_library(common OBJECT common/loaded_elf.c common/util.c)
+add_library(common OBJECT common/loaded_elf.c common/own_memory.c common/util.c)
 
 add_library(cupatch-audit SHARED audit/auditor.c audit/redirect.c audit/pool_x86_64.S)
 target_link_libraries(cupatch-audit PRIVATE common dl)
@@ -40,10 +40,11 @@ target_link_libraries(cupatch-audit PRIVATE common dl)
 file(GLOB wire_sources CONFIGURE_DEPENDS forwarder/wire/*.c)
 add_library(wire OBJECT ${wire_sources} "${generated}/function_table.c" "${generated}/call_table.c")
 
-file(GLOB client_sources CONFIGURE_DEPENDS forwarder/client/*.[cS] forwarder/remote/*.[cS])
+file(GLOB client_sources CONFIGURE_DEPENDS forwarder/client/*.[cS] forwarder/remote/*.[cS]
+    forwarder/taps/*.c)
 add_library(cupatch-client SHARED ${client_sources} forwarder/shim/stubs_x86_64.S
-    "${generated}/remote_entries.c")
-target_include_directories(cupatch-client PRIVATE forwarder/client forwarder/remote)
+    "${generated}/remote_entries.c" "${generated}/tap_table.c" "${generated}/trace_schema.c")
+target_include_directories(cupatch-client PRIVATE forwarder/client forwarder/remote forwarder/taps)
 target_compile_definitions(cupatch-client PRIVATE [[STUB_LIST="driver_functions.def"]])
 target_link_libraries(cupatch-client PRIVATE common wire dl pthread)
 # Its threads, exit handlers and counts must outlive a driver that the program unloads.
@@ -77,4 +78,6 @@ set_target_properties(sample-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
 target_link_options(sample-driver PRIVATE "LINKER:-Bsymbolic")
 
 install(TARGETS cupatch-audit cupatch-client LIBRARY DESTINATION cupatch/lib)
+install(FILES "${generated}/api.json" DESTINATION cupatch/lib)
+install(FILES "${generated}/cupatch.h" DESTINATION cupatch/include)
 install(TARGETS sample-driver LIBRARY DESTINATION cupatch/lib/sample)

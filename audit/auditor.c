@@ -144,6 +144,11 @@ static unsigned int route_driver(struct link_map *map, Lmid_t namespace,
              client_path);
         return 0;
     }
+    /* The loader has noted by now that there are no dependencies to look for. */
+    if (loaded_elf_tag(elf, DT_NEEDED) == 0) {
+        warn("%s is not intercepted: it needs no other library. Link it with libc.", map->l_name);
+        return 0;
+    }
     struct driver *driver = take_place(map, namespace);
     if (!driver || !redirect_list_exports(elf, &driver->table, (size_t)(driver - drivers)) ||
         !add_client_dependency(driver, elf)) {

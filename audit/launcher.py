@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 
-from cupatch.errors import LaunchError
+from cupatch.errors import HookError, LaunchError, os_cause
 from cupatch.installed import AUDITOR, installed_file
 
 # glibc passes over a longer LD_AUDIT entry, and says nothing.
@@ -47,6 +48,34 @@ def audit_variables(
     if counts := counts or inherited.get("CUPATCH_COUNTS"):
         variables["CUPATCH_COUNTS"] = output_pattern(counts)
     return variables
+
+
+def hook_variables(hooks: Sequence[str], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Those that are inherited stay, outside the new ones."""
+    named = [*filter(None, inherited.get("CUPATCH_HOOK", "").split(":")), *hooks]
+    paths = list(dict.fromkeys(map(_checked_hook, named)))
+    variables = {"CUPATCH_HOOK": ":".join(paths)} if paths else {}
+    if any(path.endswith(".py") for path in paths):
+        variables["CUPATCH_PYTHON"] = inherited.get("CUPATCH_PYTHON") or sys.executable
+    return variables
+
+
+def _checked_hook(hook: str) -> str:
+    """What can be known without running it. The client finds the rest, at the first call."""
+    path = os.path.abspath(hook)
+    if ":" in path:
+        raise HookError(path, "CUPATCH_HOOK cannot name a path with a colon", "Move the hook.")
+    try:
+        with open(path, "rb") as file:
+            if path.endswith(".py"):
+                compile(file.read(), path, "exec", dont_inherit=True)
+            elif file.read(4) != b"\x7fELF":
+                raise HookError(hook, "it is not a shared library", "Name a .so or a .py file.")
+    except OSError as error:
+        raise HookError(hook, os_cause(error), "Check the hook's name.") from None
+    except (SyntaxError, ValueError) as error:
+        raise HookError(hook, f"it is not valid Python: {error}", "Mend it.") from None
+    return path
 
 
 def _audit_list(inherited: str) -> str:

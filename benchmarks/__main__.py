@@ -13,7 +13,7 @@ from benchmarks.remote import Remote
 from cupatch.errors import DriverNotFoundError
 from tests.support.drivers import fetch
 
-_WITHOUT_GPU = ["calls", "startup", "tools"]
+_WITHOUT_GPU = ["calls", "startup", "tools", "summary"]
 _LOCAL = [*_WITHOUT_GPU, "gpt2"]
 _REMOTE = ["transfers", "models", "start"]
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import cupatch
 from benchmarks.measure import CUPATCH, HERE, Setup, Teams, interleave, report
 from cupatch.audit.launcher import auditor_path
+from cupatch.installed import INCLUDE_FOLDER, installed_file
+from tests.support.tools import cuda_folder
 
 _PROCESSES_PER_WAY = 5
 # A child inherits its parent's peak memory, so a small process must start the command.
@@ -47,12 +49,27 @@ class Interception:
             "bundle, counted": Setup(bundled | counted),
         }
 
+        self.tapped = {
+            "auditor, traced": Setup(audited | {"CUPATCH_TRACE": str(folder / "trace")}),
+            "bundle, traced": Setup(bundled | {"CUPATCH_TRACE": str(folder / "trace")}),
+            "auditor, empty hook": Setup(audited | self._empty_hook("cuDriverGetVersion")),
+            "auditor, hook on another function": Setup(audited | self._empty_hook("cuInit")),
+        }
+
+    def _empty_hook(self, function: str) -> dict[str, str]:
+        library = self.folder / f"{function}.so"
+        folders = (installed_file(INCLUDE_FOLDER), cuda_folder() / "include")
+        flags = ["-O2", "-shared", "-fPIC", f"-DFUNCTION={function}", *(f"-I{f}" for f in folders)]
+        subprocess.run(["gcc", *flags, "-o", library, HERE / "empty_hook.c"], check=True)
+        return {"CUPATCH_HOOK": str(library)}
+
     def calls(self) -> None:
         def nanoseconds(setup: Setup, threads: int) -> float:
             return float(setup.output(self.program, str(threads)))
 
         for threads in (1, 8):
-            trials = {name: partial(nanoseconds, s, threads) for name, s in self.setups.items()}
+            setups = self.setups | self.tapped
+            trials = {name: partial(nanoseconds, s, threads) for name, s in setups.items()}
             report(f"A call, {threads} thread(s), ns", interleave(trials, 15))
 
     def startup(self) -> None:
@@ -61,30 +78,41 @@ class Interception:
         trials = {name: partial(s.wall_milliseconds, self.program) for name, s in setups.items()}
         report("Start, one call and exit, ms", interleave(trials, 30))
 
+    def summary(self) -> None:
+        self.tapped["auditor, traced"].output(self.program, "5")
+        trace = str(self.folder / "trace")
+        commands = {
+            "sha256sum": ["sha256sum", trace],
+            "cupatch show -c": [*CUPATCH, "show", "-c", trace],
+        }
+        _compare_commands(f"Ten million calls ({os.path.getsize(trace) / 1e6:.0f} MB), s", commands)
+
     def tools(self) -> None:
-        peaks: dict[str, int] = {}
-
-        def seconds(name: str, command: list[str]) -> float:
-            elapsed, peak = Setup().output(sys.executable, "-c", _TIMER, *command).split()
-            peaks[name] = max(peaks.get(name, 0), int(peak))
-            return float(elapsed)
-
         driver, bundle = str(self.driver), str(self.folder / "timed")
         commands = {
             "objdump -d": ["objdump", "-d", driver],
             "cupatch analyze": [*CUPATCH, "analyze", driver],
             "cupatch patch": [*CUPATCH, "patch", driver, "-o", bundle],
         }
-        trials = {name: partial(seconds, name, command) for name, command in commands.items()}
-        report("Reading the driver, s", interleave(trials, 5))
-        print(
-            "  Peak memory:", ", ".join(f"{n} {kib * 1024e-6:.0f} MB" for n, kib in peaks.items())
-        )
+        _compare_commands("Reading the driver, s", commands)
 
     def gpt2(self) -> None:
         # Cores differ by more than what is measured, so all take their turns on the same one.
         command = (sys.executable, str(HERE / "models.py"), "--one-core")
         setups = {name: setup for name, setup in self.setups.items() if "no tap" not in name}
+        setups["auditor, traced"] = self.tapped["auditor, traced"]
         with Teams(setups, _PROCESSES_PER_WAY, *command) as teams:
             teams.warm_up("gpt2")
-            teams.compare("GPT-2, a token, ms", "gpt2", 25 * _PROCESSES_PER_WAY)
+            teams.compare("GPT-2, a token, ms", "gpt2", 12 * _PROCESSES_PER_WAY)
+
+
+def _compare_commands(title: str, commands: dict[str, list[str]]) -> None:
+    peaks: dict[str, int] = {}
+
+    def seconds(name: str, command: list[str]) -> float:
+        elapsed, peak = Setup().output(sys.executable, "-c", _TIMER, *command).split()
+        peaks[name] = max(peaks.get(name, 0), int(peak))
+        return float(elapsed)
+
+    report(title, interleave({n: partial(seconds, n, c) for n, c in commands.items()}, 5))
+    print("  Peak memory:", ", ".join(f"{n} {kib * 1024e-6:.0f} MB" for n, kib in peaks.items()))

@@ -19,6 +19,7 @@
 #define ROUTE_SIZE 64
 #define ROUTE_STUB_SIZE 16
 #define ROUTE_DRIVER_CODE 8
+#define ROUTE_FUNCTION 44
 #define ROUTE_COUNTER_OFFSET 48
 #define ROUTE_RESUME 56
 
@@ -64,6 +65,7 @@ struct route_table {
 _Static_assert(sizeof(struct route) == ROUTE_SIZE, "assembly and bundles rely on it");
 _Static_assert(offsetof(struct route, driver_code) == ROUTE_DRIVER_CODE, "assembly relies on it");
 _Static_assert(offsetof(struct route, counter_offset) == ROUTE_COUNTER_OFFSET, "as above");
+_Static_assert(offsetof(struct route, function) == ROUTE_FUNCTION, "as above");
 _Static_assert(offsetof(struct route, resume) == ROUTE_RESUME, "as above");
 
 #endif

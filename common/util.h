@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
+/* The other models call into the loader, which may allocate. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline void close_on_leaving(const int *fd)

@@ -8,7 +8,9 @@ import pytest
 
 import cupatch
 from cupatch.installed import SAMPLE_DRIVER, installed_file
-from tests.support import drivers
+from tests.support import cases, drivers, tools
+from tests.support.hooks import compile_hook
+from tests.support.server import TRANSPORTS, Server
 from tests.support.tools import compile_c
 from tests.support.ways import WAYS, Way
 
@@ -122,3 +124,49 @@ def linked(program, sample_driver):
     return lambda source, *flags, **options: program(
         source, *flags, sample_driver, "-pthread", "-ldl", **options
     )
+
+
+@pytest.fixture(scope="session")
+def fake_driver(made_once):
+    def build(path):
+        include = f"-I{tools.cuda_folder()}/include"
+        sources = sorted((tools.PROGRAMS / "test_driver").glob("*.c"))
+        sources.remove(nvml := tools.PROGRAMS / "test_driver/nvml.c")
+        tools.compile_c(path.with_name("libnvidia-ml.so.1"), nvml, include, "-shared", "-fPIC")
+        tools.compile_driver(
+            path.parent, *sources, include, "-Wl,-Bsymbolic", "-fno-strict-aliasing"
+        )
+
+    return made_once("test driver", "libcuda.so.1", build)
+
+
+@pytest.fixture(scope="session")
+def case(program):
+    """The command that runs a case."""
+    return lambda name: [program(*cases.SOURCES, *cases.cuda_flags()), cases.KERNELS, name]
+
+
+@pytest.fixture(scope="session", params=TRANSPORTS)
+def server(request, fake_driver):
+    """Shared between tests, so none may harm it."""
+    with Server(request.param, fake_driver) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def hook_library(made_once):
+    def hook_library(source, *flags):
+        return made_once((source, flags), "hook.so", lambda p: compile_hook(p, source, *flags))
+
+    return hook_library
+
+
+@pytest.fixture(scope="session")
+def stated(program):
+    """A program that prints the trace that it should give."""
+    return program("taps/stated.c", *cases.cuda_flags(), "-Wno-deprecated-declarations")
+
+
+@pytest.fixture
+def on_fake_driver(fake_driver):
+    return {"LD_LIBRARY_PATH": fake_driver.parent}

@@ -57,6 +57,11 @@ class Function:
     def in_driver_api(self) -> bool:
         return self.category not in (Category.INTERNAL, Category.NVML)
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether its parameters are known."""
+        return self.name not in behaviour.UNDECLARED
+
     def is_in(self, patterns: str) -> bool:
         return matches(self.plain_name, patterns)
 

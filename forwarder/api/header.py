@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
+
+from cupatch.forwarder.api.layouts import Layouts
 
 # libc's own headers are full of extensions that pycparser does not read.
 _LIBC_STAND_INS = {
@@ -39,6 +42,8 @@ class Parameter:
     pointee: Pointee | None
     """None for numbers, handles, callbacks and structures passed by value."""
     is_callback: bool
+    node: Any = field(compare=False, repr=False)
+    """Its type, for `Layouts`."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,9 @@ class Header:
     """The declarations that a piece of C source sees."""
 
     def __init__(self, source: str, compiler: Sequence[str], includes: Sequence[Path]) -> None:
-        self._nodes = CParser().parse(_preprocess(source, compiler, includes)).ext
+        text = _preprocess(source, compiler, includes)
+        self._macros = dict(re.findall(r"^#define (\w+) +(0x[0-9a-fA-F]+) *$", text, re.MULTILINE))
+        self._nodes = CParser().parse(re.sub(r"^#.*", "", text, flags=re.MULTILINE)).ext
         self._typedefs = {n.name: n.type for n in self._nodes if isinstance(n, c_ast.Typedef)}
         self._bodies = {body.name: body for node in self._nodes for body in _aggregates(node)}
 
@@ -68,6 +75,13 @@ class Header:
 
     def enumerators(self, typedef: str) -> list[str]:
         return [item.name for item in self._resolve(self._typedefs[typedef]).values.enumerators]
+
+    def macros(self, prefix: str) -> dict[str, int]:
+        """Those with this prefix that are hexadecimal numbers."""
+        return {n: int(value, 0) for n, value in self._macros.items() if n.startswith(prefix)}
+
+    def layouts(self) -> Layouts:
+        return Layouts(self._typedefs, self._bodies)
 
     def _prototype(self, name: str, function: Any) -> Prototype:
         declared = function.args.params if function.args else []
@@ -86,7 +100,7 @@ class Header:
             first_member = self._first_member(resolved.type)
             pointee = Pointee(_spell(resolved.type), const, holds_pointers, first_member)
         return Parameter(
-            node.name, CGenerator().visit(node), _spell(node.type), pointee, is_callback
+            node.name, CGenerator().visit(node), _spell(node.type), pointee, is_callback, node.type
         )
 
     def _resolve(self, node: Any) -> Any:
@@ -141,6 +155,6 @@ def _preprocess(source: str, compiler: Sequence[str], includes: Sequence[Path]) 
     with tempfile.TemporaryDirectory() as folder:
         for name, text in {**_LIBC_STAND_INS, "source.c": source}.items():
             Path(folder, name).write_text(f"{text}\n")
-        flags = ["-E", "-P", "-w", "-nostdinc", "-D__attribute__(x)=", f"-I{folder}"]
+        flags = ["-E", "-P", "-dD", "-w", "-nostdinc", "-D__attribute__(x)=", f"-I{folder}"]
         command = [*compiler, *flags, *(f"-I{path}" for path in includes), f"{folder}/source.c"]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -1,15 +1,25 @@
 /* Starts the client, and decides on a route's first call what its later calls do. */
+#include "backend.h"
 #include "counts.h"
 #include "entry.h"
 #include "functions.h"
 #include "guard.h"
+#include "hook_loader.h"
 #include "last_words.h"
 #include "remote.h"
 #include "stats.h"
+#include "tables.h"
+#include "trace.h"
 #include "util.h"
 
 static bool counting;
-static bool forwarding;
+void *entry_taps[MAX_FUNCTIONS];
+
+static void restart_in_child(void)
+{
+    counts_restart_in_child();
+    trace_restart_in_child();
+}
 
 static void start(void)
 {
@@ -18,12 +28,16 @@ static void start(void)
         return;
     }
     started = true;
-    guard_hold_across_fork(counts_restart_in_child);
-    forwarding = setting("CUPATCH_REMOTE") != NULL;
+    guard_hold_across_fork(restart_in_child);
+    backend_forwards = setting("CUPATCH_REMOTE") != NULL;
     const char *stats = setting("CUPATCH_STATS");
     stats_enabled = stats && !same_text(stats, "0");
     const char *pattern = setting("CUPATCH_COUNTS");
     counting = pattern && counts_init(pattern);
+    if (setting("CUPATCH_TRACE")) {
+        trace_start(setting("CUPATCH_TRACE"), setting("CUPATCH_TRACE_ONLY"),
+                    is_switched_on("CUPATCH_TRACE_FAILED"), false);
+    }
 }
 
 static void report(enum last_words_moment moment)
@@ -46,45 +60,53 @@ __attribute__((constructor)) static void on_load(void)
     if (counting || stats_enabled) {
         last_words_init(report);
     }
-    if (forwarding) {
+    if (backend_forwards) {
         remote_show_device_file();
     }
 }
 
-static bool is_lookup(const struct route *route)
+/* Where a call goes once it has been counted. */
+static void *choose_destination(struct route *route)
 {
-    return route->kind == ROUTE_EXPORT && !(route->table->flags & ROUTE_TABLE_SYMBOLS_ONLY) &&
-           (route->function == FUNCTION_cuGetProcAddress ||
-            route->function == FUNCTION_cuGetProcAddress_v2);
+    void *backend = backend_is_remote(route) ? remote_bind(route) : route->driver_code;
+    void *tap = tap_entry_for(route);
+    if (tap) {
+        entry_taps[route->function] = tap;
+        return entry_tap;
+    }
+    bool has_taps = counting || trace_is_on() || setting("CUPATCH_HOOK");
+    return has_taps && backend_is_lookup(route) ? entry_lookup : backend;
 }
 
 static void *choose_dispatch(struct route *route)
 {
-    /* The shim has no driver behind it. */
-    bool is_remote = forwarding || !route->driver_code;
-    if (!counting && !is_remote) {
-        return route->driver_code;
-    }
     route->function = function_number(route->name);
-    void *backend = is_remote ? remote_bind(route) : route->driver_code;
+    void *destination = choose_destination(route);
     if (!counting || starts_with(route->name, "nvml")) {
-        return backend;
+        return destination;
     }
     if (route->function == FUNCTION_NONE) {
         warn("%s is not counted: a process can count %d functions.", route->name, MAX_FUNCTIONS);
-        return backend;
+        return destination;
     }
     route->counter_offset = route->function * sizeof(struct counter);
-    route->resume = !is_remote && is_lookup(route) ? entry_lookup : backend;
+    route->resume = destination;
     return route->kind == ROUTE_SLOT ? entry_count_slot : entry_count_export;
 }
 
 void *entry_bind(struct route *route)
 {
+    {
+        SCOPED_GUARD;
+        start();
+        tables_note(route->table);
+    }
+    bool is_final = hook_loader_ensure(route);
     SCOPED_GUARD;
-    start();
     void *dispatch = choose_dispatch(route);
-    __atomic_store_n(&route->dispatch, dispatch, __ATOMIC_RELEASE);
+    if (is_final) {
+        __atomic_store_n(&route->dispatch, dispatch, __ATOMIC_RELEASE);
+    }
     return dispatch;
 }
 

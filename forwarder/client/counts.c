@@ -18,7 +18,7 @@ struct block {
 };
 
 /* NULL sends the thread's next call to counts_add. */
-__thread struct block *counts_of_thread __attribute__((tls_model("initial-exec")));
+THREAD_LOCAL struct block *counts_of_thread;
 
 /* Serves, under the lock, any thread that has no block of its own. */
 static struct block shared_block = {.in_use = true};

@@ -5,6 +5,13 @@
 
 #include "route.h"
 
+/* Where every route leads until it is bound. */
+extern char cupatch_enter[];
+
+/* Goes on to the function's place in entry_taps, with tap_route set. */
+extern char entry_tap[];
+extern void *entry_taps[];
+
 /* Count the call, then go on to the route's `resume`. */
 extern char entry_count_export[];
 extern char entry_count_slot[];

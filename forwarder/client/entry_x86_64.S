@@ -51,6 +51,15 @@ function entry_count_slot
     jmp *ROUTE_RESUME(%r11)
 end entry_count_slot
 
+    .hidden entry_tap
+function entry_tap
+    mov tap_route@gottpoff(%rip), %r10
+    mov %r11, %fs:(%r10)
+    mov ROUTE_FUNCTION(%r11), %r11d
+    lea entry_taps(%rip), %r10
+    jmp *(%r10, %r11, 8)
+end entry_tap
+
 /* Neither version of cuGetProcAddress has a sixth argument. */
     .hidden entry_lookup
 function entry_lookup

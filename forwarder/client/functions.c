@@ -11,12 +11,18 @@ static int compare_names(const void *name, const void *described)
     return strcmp(name, ((const struct function_description *)described)->name);
 }
 
-uint32_t function_number(const char *name)
+uint32_t function_described(const char *name)
 {
     const struct function_description *described =
         bsearch(name, function_table, DESCRIBED_FUNCTION_COUNT, sizeof(*described), compare_names);
-    if (described) {
-        return (uint32_t)(described - function_table);
+    return described ? (uint32_t)(described - function_table) : FUNCTION_NONE;
+}
+
+uint32_t function_number(const char *name)
+{
+    uint32_t described = function_described(name);
+    if (described != FUNCTION_NONE) {
+        return described;
     }
     for (uint32_t i = 0; i < undescribed_count; i++) {
         if (same_text(undescribed_names[i], name)) {

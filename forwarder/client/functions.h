@@ -9,6 +9,9 @@
 
 enum { MAX_FUNCTIONS = 4096, FUNCTION_NONE = MAX_FUNCTIONS };
 
+/* FUNCTION_NONE for a name that the API description lacks. */
+uint32_t function_described(const char *name);
+
 /* Needs the client's lock. FUNCTION_NONE once the numbers have run out. */
 uint32_t function_number(const char *name);
 

@@ -15,7 +15,8 @@ enum { MAX_PRINTED = 256, RUN_ID_WINDOW = 256, MAX_NAME_TRIES = 10000, MAX_SUFFI
 bool output_init(struct output *output, const char *variable, const char *pattern)
 {
     if (strlen(pattern) >= sizeof(output->pattern)) {
-        warn("%s is too long for a file name, so nothing is written. Shorten it.", variable);
+        warn("%s is too long for a file name, so nothing is written. Shorten it.",
+             variable ? variable : pattern);
         return false;
     }
     snprintf(output->pattern, sizeof(output->pattern), "%s", pattern);

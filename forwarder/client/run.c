@@ -96,7 +96,7 @@ static void describe_ancestry(const char *variable, char *text, size_t size)
 void run_identify(const char *variable, char id[RUN_ID_SIZE])
 {
     char ancestry[128];
-    const char *text = setting("CUPATCH_RUN");
+    const char *text = variable ? setting("CUPATCH_RUN") : "";
     if (!text) {
         describe_ancestry(variable, ancestry, sizeof(ancestry));
         text = ancestry;

@@ -5,7 +5,8 @@
 enum { RUN_ID_SIZE = 17 };
 
 /* The id comes from CUPATCH_RUN. Without it, a run is the oldest ancestor that was started with
- * this process's value of `variable`, and all that descends from it. */
+ * this process's value of `variable`, and all that descends from it. With no variable, the
+ * output is no run's. */
 void run_identify(const char *variable, char id[RUN_ID_SIZE]);
 
 #endif

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cupatch.forwarder.api.categories import Category
 from cupatch.forwarder.api.description import describe, include_folders, read_header
-from cupatch.forwarder.generate import calls, entries, function_table
+from cupatch.forwarder.generate import calls, entries, function_table, schema, taps
 from cupatch.forwarder.generate.function_table import macro_list
 
 
@@ -20,6 +20,7 @@ def main(folder: Path, compiler: list[str]) -> None:
     encoding = calls.source(functions)
     driver_names = [function.name for function in functions if function.in_driver_api]
     nvml_names = [function.name for function in functions if function.category is Category.NVML]
+    api = schema.document(header, functions)
     files = {
         "function_table.h": function_table.header(functions, encoding),
         "function_table.c": function_table.source(functions),
@@ -29,13 +30,18 @@ def main(folder: Path, compiler: list[str]) -> None:
         "remote_entries.c": entries.client_source(functions),
         "worker_entries.h": entries.worker_header(functions),
         "worker_entries.c": entries.worker_source(functions),
+        "tap_table.c": taps.source(functions),
+        "trace_schema.c": schema.source(api),
         "driver_functions.def": macro_list("STUB", driver_names),
         "nvml_functions.def": macro_list("STUB", nvml_names),
         "error_names.def": macro_list("ERROR_NAME", header.enumerators("CUresult")),
     }
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        path, content = folder / name, f"/* Generated from the API description. */\n{text}"
+    contents = {
+        name: f"/* Generated from the API description. */\n{text}" for name, text in files.items()
+    } | {"api.json": schema.as_json(api), "cupatch.h": taps.hook_header(functions)}
+    for name, content in contents.items():
+        path = folder / name
         # An unchanged file keeps its time, and is not compiled again.
         if not path.exists() or path.read_text() != content:
             path.write_text(content)

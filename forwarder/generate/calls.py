@@ -36,7 +36,7 @@ def parameter_list(function: Function) -> str:
 def header(functions: Sequence[Function]) -> str:
     lines = ["#pragma once", '#include "api.h"']
     for function in functions:
-        if function.travels:
+        if function.travels or function.in_driver_api:
             members = [p.declaration for p in function.prototype.parameters] or ["char none"]
             lines.append(f"struct arguments_{function.name} {{ {'; '.join(members)}; }};")
     return "\n".join([*lines, ""])

@@ -2,38 +2,20 @@
 
 #include "clock.h"
 #include "mirror.h"
+#include "own_memory.h"
 #include "written_pages.h"
-
-#include <errno.h>
-#include <sys/mman.h>
-#include <sys/uio.h>
 
 enum { MIN_TRACKED_BYTES = 1 << 16, LARGE_REGION_BYTES = 4 << 20 };
 #define MIN_REFILL_TIME (20 * MILLISECOND)
 
-/* Programs unmap memory that they have registered, or that a graph still names. */
-static bool read_own_memory(void *destination, uintptr_t source, size_t size)
-{
-    struct iovec to = {destination, size};
-    struct iovec from = {(void *)source, size};
-    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) == (ssize_t)size) {
-        return true;
-    }
-    /* Some sandboxes forbid that call. */
-    if (errno == EFAULT || msync((void *)page_floor(source), size, MS_ASYNC) != 0) {
-        return false;
-    }
-    memcpy(destination, (const void *)source, size);
-    return true;
-}
-
 /* Has a range compared next time, and lets it be written without a fault for each page. */
 static void count_as_written(uintptr_t start, size_t size);
 
+/* Programs unmap memory that they have registered, or that a graph still names. */
 #define EMPTY_MIRROR                                                                               \
     {.lock = PTHREAD_RWLOCK_INITIALIZER,                                                           \
      .fragile_kinds = 1U << REGION_REGISTERED | 1U << REGION_BORROWED,                             \
-     .read_safely = read_own_memory,                                                               \
+     .read_safely = own_memory_read,                                                               \
      .take_written = written_pages_take,                                                           \
      .will_write = count_as_written}
 

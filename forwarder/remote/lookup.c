@@ -5,9 +5,7 @@
 #include "remote.h"
 #include "remote_entries.h"
 #include "session.h"
-
-/* The client's own stubs, for functions that the way in has none for. */
-extern const struct route_table stub_table;
+#include "tables.h"
 
 /* The way in's stubs come first, so that a pointer equals the one that dlsym gives. */
 static const struct route_table *_Atomic program_table = &stub_table;
@@ -30,7 +28,7 @@ void remote_explain(unsigned int function, const char *reason)
     }
 }
 
-int remote_refuse(struct route *route)
+int remote_refuse(const struct route *route)
 {
     if (route->function >= DESCRIBED_FUNCTION_COUNT) {
         if (route->function != FUNCTION_NONE) {
@@ -46,12 +44,8 @@ int remote_refuse(struct route *route)
 
 static void *stub_in(const struct route_table *table, const char *name)
 {
-    for (const struct route *route = table->routes; route < table->routes + table->count; route++) {
-        if (route->kind == ROUTE_EXPORT && same_text(route->name, name)) {
-            return route->stub;
-        }
-    }
-    return NULL;
+    const struct route *route = route_named(table, name, ROUTE_EXPORT);
+    return route ? route->stub : NULL;
 }
 
 struct choice {

@@ -22,7 +22,7 @@ int remote_copy(unsigned int function, void *arguments, void *destination, void 
                 size_t *size);
 
 /* Reached from the assembly, for a function that does not work remotely. */
-int remote_refuse(struct route *route);
+int remote_refuse(const struct route *route);
 
 /* Says, once for each function, why a call fails. */
 void remote_explain(unsigned int function, const char *reason);

@@ -37,7 +37,7 @@ static struct connection connection;
 static struct exchange exchange;
 static struct lane lanes[MAX_LANES];
 static pthread_key_t lane_key;
-static __thread struct lane *own_lane __attribute__((tls_model("initial-exec")));
+static THREAD_LOCAL struct lane *own_lane;
 
 /* Sends the queue, and then `message` if there is one. The GPU runs behind the program anyway, so
  * it is right for queued calls to see pinned memory as it is now, and one comparison serves all. */

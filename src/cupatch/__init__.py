@@ -15,17 +15,45 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cupatch.analysis.driver import analyze
     from cupatch.analysis.model import Driver, Entry, Shape
+    from cupatch.forwarder.hooks.blocks import hooked, trace
+    from cupatch.forwarder.hooks.cuda import cuda
+    from cupatch.forwarder.hooks.hook import Hook, HookedCall, hook
+    from cupatch.forwarder.traces.calls import Call
+    from cupatch.forwarder.traces.reader import read_trace
     from cupatch.patcher.bundle import patch
 
 __version__ = "0.1.0"
-__all__ = ["CupatchError", "Driver", "Entry", "Shape", "__version__", "analyze", "patch"]
+__all__ = [
+    "Call",
+    "CupatchError",
+    "Driver",
+    "Entry",
+    "Hook",
+    "HookedCall",
+    "Shape",
+    "__version__",
+    "analyze",
+    "cuda",
+    "hook",
+    "hooked",
+    "patch",
+    "read_trace",
+    "trace",
+]
 
 _LAZY_HOMES = {
-    "analyze": "cupatch.analysis.driver",
-    "Driver": "cupatch.analysis.model",
-    "Entry": "cupatch.analysis.model",
-    "Shape": "cupatch.analysis.model",
-    "patch": "cupatch.patcher.bundle",
+    name: f"cupatch.{module}"
+    for module, names in {
+        "analysis.driver": "analyze",
+        "analysis.model": "Driver Entry Shape",
+        "forwarder.hooks.blocks": "hooked trace",
+        "forwarder.hooks.cuda": "cuda",
+        "forwarder.hooks.hook": "Hook HookedCall hook",
+        "forwarder.traces.calls": "Call",
+        "forwarder.traces.reader": "read_trace",
+        "patcher.bundle": "patch",
+    }.items()
+    for name in names.split()
 }
 
 

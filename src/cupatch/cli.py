@@ -6,9 +6,11 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
+from collections.abc import Iterable
 
 import cupatch
-from cupatch.errors import CupatchError, OutputError, os_cause
+from cupatch.errors import CupatchError, IncompleteWarning, OutputError, os_cause
 
 _REFUSED = 1
 _INTERRUPTED = 130
@@ -20,6 +22,9 @@ _COMMANDS = {
     "analyze": "report how a driver's functions can be rerouted",
     "patch": "write a bundle: a driver copy that routes every call to the client",
     "run": "run a program with its driver calls intercepted",
+    "trace": "print each driver call of a program, as strace does, or write them to a file",
+    "show": "print the calls in a trace",
+    "export": "turn a trace into a timeline for Perfetto, or JSON lines",
     "env": "print the variables that `run` would set, for a shell",
     "serve": "offer this machine's GPUs to `cupatch run --remote`",
     "path": "print where a part of cupatch is installed",
@@ -47,6 +52,8 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     arguments = _parser(argv[0] if argv else None).parse_args(argv)
+    warnings.simplefilter("always", IncompleteWarning)
+    warnings.formatwarning = lambda message, *_, **__: f"cupatch: {message}\n"
     try:
         return _run(arguments)
     except CupatchError as error:
@@ -57,14 +64,17 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    """Run a command, and print the text that it returns."""
-    text: str | None = arguments.run(arguments)
+    """Run a command, and print the text or the lines that it returns."""
+    text: str | Iterable[str] | None = arguments.run(arguments)
     if text is None:
         return 0
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write(os.fsencode(f"{text}\n"))
-        sys.stdout.buffer.flush()
+        try:
+            for line in [text] if isinstance(text, str) else text:
+                sys.stdout.buffer.write(os.fsencode(f"{line}\n"))
+        finally:
+            sys.stdout.buffer.flush()
     except OSError as error:
         # Otherwise Python tries again at exit, and prints the failure as a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -40,8 +40,26 @@ class ServerError(CupatchError):
     """A server cannot be started, or its URL is wrong."""
 
 
+class TraceError(CupatchError):
+    """A file is not a trace or a recording that this release can read."""
+
+
+class FilterError(CupatchError):
+    """A filter names something that does not exist."""
+
+
+class HookError(CupatchError):
+    """A hook cannot be loaded or put in place."""
+
+
+class IncompleteWarning(UserWarning):
+    """A file can be read, but may not tell the whole story."""
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that names from files cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

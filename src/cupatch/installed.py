@@ -13,6 +13,8 @@ AUDITOR = "lib/libcupatch-audit.so"
 CLIENT = f"lib/{CLIENT_NAME}"
 SHIM_FOLDER = "lib/shim"
 SERVER = "lib/cupatch-server"
+API_SCHEMA = "lib/api.json"
+INCLUDE_FOLDER = "include"
 SAMPLE_DRIVER = "lib/sample/libcuda.so.1"
 
 

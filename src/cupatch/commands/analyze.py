@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from cupatch.analysis import report
 from cupatch.analysis.driver import analyze, follow_entry
+from cupatch.analysis.page import page
 from cupatch.commands.options import add_library_argument
+from cupatch.outputs import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--symbol", metavar="NAME", help="show one function's instructions, slot and target"
     )
     parser.add_argument("--json", action="store_true", help="print the model as JSON")
+    parser.add_argument("--html", metavar="FILE", help="also write the model as one web page")
 
 
 def run(arguments: argparse.Namespace) -> str:
     driver = analyze(arguments.library)
     entry = None if arguments.symbol is None else driver.entry(arguments.symbol)
+    shown = replace(driver, entries=(entry,)) if entry else driver
+    if arguments.html is not None:
+        with replacing(arguments.html, inputs=[driver.path]) as file:
+            file.write(page(shown).encode())
     if arguments.json:
-        shown = replace(driver, entries=(entry,)) if entry else driver
         return json.dumps(shown.to_json(), indent=1)
     return report.detail(entry, follow_entry(driver, entry)) if entry else report.summary(driver)

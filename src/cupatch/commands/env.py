@@ -6,11 +6,12 @@ import argparse
 import os
 import shlex
 
-from cupatch.commands.options import add_run_options, run_variables
+from cupatch.commands.options import add_run_options, add_trace_file_option, run_variables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'Use it as: eval "$(cupatch env --counts counts.json)"'
+    add_trace_file_option(parser, "--trace")
     add_run_options(parser)
 
 

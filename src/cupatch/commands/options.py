@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping
 
-from cupatch.audit.launcher import audit_variables
+from cupatch.audit.launcher import audit_variables, hook_variables, output_pattern
 from cupatch.installed import SHIM_FOLDER, installed_file
 
 
@@ -15,6 +15,15 @@ def add_library_argument(parser: argparse.ArgumentParser) -> None:
         metavar="LIB",
         nargs="?",
         help="the driver file (default: the libcuda.so.1 that the loader would pick)",
+    )
+
+
+def add_trace_file_option(parser: argparse.ArgumentParser, *names: str) -> None:
+    parser.add_argument(
+        *names,
+        dest="trace",
+        metavar="FILE",
+        help="write a trace for `show` and `export`; its name is as for --counts (CUPATCH_TRACE)",
     )
 
 
@@ -29,6 +38,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write how often each function was called, as JSON; %%p, %%h and %%q{VAR} stand for "
         "the pid, the host and a variable (CUPATCH_COUNTS)",
+    )
+    parser.add_argument(
+        "--hook",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="run the hooks of this .so or .py file; the first is the outermost (CUPATCH_HOOK)",
     )
     parser.add_argument(
         "--remote",
@@ -49,6 +65,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def run_variables(arguments: argparse.Namespace, inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables that carry out the options of `add_run_options`."""
     variables = audit_variables(inherited, driver=arguments.driver, counts=arguments.counts)
+    variables |= hook_variables(arguments.hook, inherited)
+    if trace := arguments.trace or inherited.get("CUPATCH_TRACE"):
+        variables["CUPATCH_TRACE"] = output_pattern(trace)
     if url := arguments.remote or inherited.get("CUPATCH_REMOTE"):
         variables |= _remote_variables(url, inherited)
     elif arguments.stats:

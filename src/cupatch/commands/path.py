@@ -6,12 +6,13 @@ import argparse
 from collections.abc import Callable
 
 from cupatch.audit.launcher import auditor_path
-from cupatch.installed import CLIENT, SHIM_FOLDER, installed_file
+from cupatch.installed import CLIENT, INCLUDE_FOLDER, SHIM_FOLDER, installed_file
 
 _PARTS: dict[str, Callable[[], str]] = {
     "audit": auditor_path,
     "client": lambda: installed_file(CLIENT),
     "shim": lambda: installed_file(SHIM_FOLDER),
+    "include": lambda: installed_file(INCLUDE_FOLDER),
 }
 
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "part",
         choices=_PARTS,
-        help="audit is for LD_AUDIT, and shim, a folder, for LD_LIBRARY_PATH",
+        help="audit is for LD_AUDIT; shim is a folder for LD_LIBRARY_PATH, and include one for -I",
     )
 
 

@@ -3,57 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
-import signal
 
-from cupatch.commands.options import add_run_options, run_variables
-from cupatch.errors import LaunchError, os_cause
-
-_OWN_FAILURE = 125
-_CANNOT_RUN = 126
-_NOT_FOUND = 127
+from cupatch.commands.launch import add_launch_arguments, become
+from cupatch.commands.options import add_trace_file_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] -- CMD [ARG...]"
-    parser.set_defaults(failure_status=_OWN_FAILURE)
-    add_run_options(parser)
-    parser.add_argument("command", metavar="CMD", nargs=argparse.REMAINDER, help="the program")
+    add_trace_file_option(parser, "--trace")
+    add_launch_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command or not command[0]:
-        arguments.parser.error("name the program to run")
-    environment = _callers_environment()
-    variables = run_variables(arguments, environment)
-    if variables.keys() & {"CUPATCH_COUNTS", "CUPATCH_REMOTE"}:
-        from cupatch.audit.programs import warn_if_unaudited
-
-        warn_if_unaudited(command[0])
-
-    # Python ignores these two, and the program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, environment | variables)
-    except OSError as error:
-        missing = isinstance(error, FileNotFoundError)
-        arguments.failure_status = _NOT_FOUND if missing else _CANNOT_RUN
-        next_step = "Check the name and PATH." if missing else "Check that it is an executable."
-        raise LaunchError(command[0], os_cause(error), next_step) from None
-
-
-def _callers_environment() -> dict[str, str]:
-    """Without the LC_CTYPE that Python sets for itself in the C locale."""
-    environment = dict(os.environ)
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            assignments = os.fsdecode(file.read()).split("\0")
-    except OSError:
-        return environment
-    environment.pop("LC_CTYPE", None)
-    for assignment in assignments:
-        if assignment.startswith("LC_CTYPE="):
-            environment["LC_CTYPE"] = assignment.partition("=")[2]
-    return environment
+    become(arguments, {})

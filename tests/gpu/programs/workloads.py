@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import tempfile
+from collections import Counter
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -139,8 +140,8 @@ def profiled(workload):
         result = workload()
         torch.cuda.synchronize()
     names = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-    kernels = sum(not name.startswith(("Memcpy", "Memset", "Optimizer.")) for name in names)
-    return {"result": result, "kernels": kernels}
+    kernels = Counter(n for n in names if not n.startswith(("Memcpy", "Memset", "Optimizer.")))
+    return {"result": result, "kernels": kernels.total(), "names": kernels}
 
 
 if __name__ == "__main__":

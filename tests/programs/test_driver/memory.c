@@ -235,3 +235,9 @@ CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t size)
 {
     return cuMemsetD8Async(address, value, size, NULL);
 }
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    *available = *total = 1UL << 34;
+    return check_context();
+}

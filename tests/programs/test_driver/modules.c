@@ -17,7 +17,7 @@ static struct CUfunc_st functions[] = {
     {"scale", {8}},       {"mix", {1, sizeof(struct wide), 2, 8, 8}},
     {"wait_for", {8}},    {"set_odd_bytes", {8, 4}},
     {"follow", {8}},      {"greet", {4}},
-    {"fails_later", {4}},
+    {"fails_later", {4}}, {"_Z4tidyIiEvv", {0}},
 };
 
 static unsigned int shared_limit = 49152;
@@ -67,10 +67,9 @@ static void run_kernel(struct operation *launch)
     }
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned int grid, unsigned int grid_y,
-                        unsigned int grid_z, unsigned int block, unsigned int block_y,
-                        unsigned int block_z, unsigned int shared, CUstream stream, void **list,
-                        void **extra)
+static CUresult launch_kernel(CUfunction function, unsigned int grid, unsigned int grid_y,
+                              unsigned int block, unsigned int shared, CUstream stream, void **list,
+                              void **extra)
 {
     TRY(check_context());
     REQUIRE(function, INVALID_HANDLE);
@@ -90,13 +89,21 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid, unsigned int gri
     return getenv("CUDA_LAUNCH_BLOCKING") ? finish() : CUDA_SUCCESS;
 }
 
+CUresult cuLaunchKernel(CUfunction function, unsigned int grid, unsigned int grid_y,
+                        unsigned int grid_z, unsigned int block, unsigned int block_y,
+                        unsigned int block_z, unsigned int shared, CUstream stream, void **list,
+                        void **extra)
+{
+    return launch_kernel(function, grid, grid_y, block, shared, stream, list, extra);
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **list,
                           void **extra)
 {
     REQUIRE(config->numAttrs == 0 || config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_PRIORITY,
             INVALID_VALUE);
-    return cuLaunchKernel(function, config->gridDimX, 1, 1, config->blockDimX, 1, 1, 0,
-                          config->hStream, list, extra);
+    return launch_kernel(function, config->gridDimX, 1, config->blockDimX, 0, config->hStream, list,
+                         extra);
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
@@ -210,4 +217,27 @@ CUresult cuLinkDestroy(CUlinkState link)
     free(link->text);
     free(link);
     return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetModule(CUmodule *module, CUfunction function)
+{
+    *module = (CUmodule)functions;
+    return CUDA_SUCCESS;
+}
+
+/* A kernel that the program has never named. */
+CUresult cuModuleEnumerateFunctions(CUfunction *found, unsigned int count, CUmodule module)
+{
+    for (unsigned int i = 0; i < count; i++) {
+        found[i] = &functions[i];
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel_ptsz(CUfunction function, unsigned int grid, unsigned int grid_y,
+                             unsigned int grid_z, unsigned int block, unsigned int block_y,
+                             unsigned int block_z, unsigned int shared, CUstream stream,
+                             void **list, void **extra)
+{
+    return launch_kernel(function, grid, grid_y, block, shared, stream, list, extra);
 }

@@ -1,9 +1,24 @@
-/* Checks what a local driver's cuGetProcAddress hands out. Known drivers read it from a table that
- * the way in has redirected; one that computes it instead must not slip past in silence. */
-#include "route.h"
+#include "backend.h"
+
+#include "tables.h"
 #include "util.h"
 
 #include <stdatomic.h>
+
+bool backend_forwards;
+
+void *backend_unseen_code(const struct route_table *table, uint32_t function)
+{
+    const char *name = function_table[function].name;
+    /* In a bundle, the export leads through its slot, where it would be counted. */
+    const struct route *route = route_named(table, name, ROUTE_SLOT);
+    route = route ? route : route_named(table, name, ROUTE_EXPORT);
+    bool is_remote = backend_forwards || (table != &stub_table && !table->routes[0].driver_code);
+    if (is_remote) {
+        return remote_entries[function];
+    }
+    return route ? route->driver_code : NULL;
+}
 
 typedef int lookup_function(const char *name, void **function, int version, uint64_t flags,
                             void *status);
@@ -28,6 +43,13 @@ static void *routed(const struct route_table *table, const char *name, void *fun
     return function;
 }
 
+void backend_check_lookup(const struct route *route, const char *name, void **function)
+{
+    if (function && *function) {
+        *function = routed(route->table, name, *function);
+    }
+}
+
 /* The first version has no `status`, and ignores the register. */
 int lookup_through_driver(const char *name, void **function, int version, uint64_t flags,
                           void *status, const struct route *route);
@@ -36,8 +58,8 @@ int lookup_through_driver(const char *name, void **function, int version, uint64
                           void *status, const struct route *route)
 {
     int result = ((lookup_function *)route->driver_code)(name, function, version, flags, status);
-    if (result == 0 && function && *function) {
-        *function = routed(route->table, name, *function);
+    if (result == 0) {
+        backend_check_lookup(route, name, function);
     }
     return result;
 }

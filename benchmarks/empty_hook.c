@@ -1,0 +1,6 @@
+#include <cupatch.h>
+
+CUPATCH_HOOK(FUNCTION)
+{
+    return cupatch_next(call);
+}

@@ -1,0 +1,11 @@
+#ifndef CUPATCH_OWN_MEMORY_H
+#define CUPATCH_OWN_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Copies from this process's memory, or returns false where there is none. Keeps errno. */
+bool own_memory_read(void *destination, uintptr_t source, size_t size);
+
+#endif

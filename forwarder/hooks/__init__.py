@@ -1,0 +1,1 @@
+"""Hooks in Python, and tracing or hooking a block of the current process."""

@@ -1,0 +1,105 @@
+#include "capture.h"
+
+#include "own_memory.h"
+
+enum { MAX_ELEMENTS = 8, MAX_SINGLE_BYTES = 256, ALIGNMENT = 4 };
+
+static THREAD_LOCAL struct {
+    uintptr_t low;
+    uintptr_t high;
+} stack;
+
+static void find_stack(void)
+{
+    pthread_attr_t attributes;
+    void *low = NULL;
+    size_t size = 1;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &low, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    stack.low = (uintptr_t)low;
+    stack.high = stack.low + size;
+}
+
+/* Most pointers lead into the callers' frames, which need no system call to be read safely. */
+static bool is_in_live_frames(const void *start, size_t size)
+{
+    if (stack.high == 0) {
+        find_stack();
+    }
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+    return here >= stack.low && lies_within((uintptr_t)start, size, here, stack.high);
+}
+
+bool capture_read(void *destination, const void *source, size_t size)
+{
+    if (source && is_in_live_frames(source, size)) {
+        /* Nearly all are one of these, for which a call to memcpy would be the main cost. */
+        if (size == sizeof(uint32_t)) {
+            memcpy(destination, source, sizeof(uint32_t));
+        } else if (size == sizeof(uint64_t)) {
+            memcpy(destination, source, sizeof(uint64_t));
+        } else {
+            memcpy(destination, source, size);
+        }
+        return true;
+    }
+    return source && own_memory_read(destination, (uintptr_t)source, size);
+}
+
+static char *finish(char *start, size_t size, uint32_t flags)
+{
+    uint32_t prefix = (uint32_t)size | flags;
+    memcpy(start, &prefix, sizeof(prefix));
+    return start + sizeof(prefix) + (size + (-size % ALIGNMENT));
+}
+
+char *capture_array(char *next, const void *elements, size_t count, size_t size)
+{
+    size_t kept = count;
+    if (count > 1) {
+        size_t room = (MAX_CAPTURE_BYTES - sizeof(uint32_t)) / size;
+        kept = smaller(count, smaller(room, size == 1 ? MAX_SINGLE_BYTES : MAX_ELEMENTS));
+    }
+    char *bytes = next + sizeof(uint32_t);
+    if (size > MAX_CAPTURE_BYTES - sizeof(uint32_t)) {
+        return finish(next, 0, CAPTURE_MISSING);
+    }
+    if (!capture_read(bytes, elements, kept * size)) {
+        memset(bytes, 0, kept * size);
+        return finish(next, 0, CAPTURE_MISSING);
+    }
+    return finish(next, kept * size, kept < count ? CAPTURE_CUT : 0);
+}
+
+size_t capture_string(char *destination, const char *text, size_t capacity)
+{
+    size_t length = 0;
+    while (length < capacity) {
+        /* The string may end just before a page that is not there. */
+        uintptr_t start = (uintptr_t)text + length;
+        size_t size = smaller(capacity - length, page_ceiling(start + 1) - start);
+        if (!text || !capture_read(destination + length, (const void *)start, size)) {
+            memset(destination, 0, length + size);
+            return SIZE_MAX;
+        }
+        size_t found = strnlen(destination + length, size);
+        memset(destination + length + found, 0, size - found);
+        length += found;
+        if (found < size) {
+            break;
+        }
+    }
+    return length;
+}
+
+char *capture_text(char *next, const char *text)
+{
+    size_t capacity = MAX_CAPTURE_BYTES - sizeof(uint32_t);
+    size_t length = capture_string(next + sizeof(uint32_t), text, capacity);
+    if (length == SIZE_MAX) {
+        return finish(next, 0, CAPTURE_MISSING);
+    }
+    return finish(next, length, length == capacity ? CAPTURE_CUT : 0);
+}

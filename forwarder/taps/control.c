@@ -1,0 +1,81 @@
+/* What cupatch's Python asks of the client in the same process. hooks/bridge.py declares these, and
+ * may meet the client of an older bundle: add functions, and change none. */
+#include "guard.h"
+#include "kernel_names.h"
+#include "python.h"
+#include "tables.h"
+#include "trace.h"
+
+EXPORT bool cupatch_attach(const char *function, void **slot);
+EXPORT bool cupatch_is_tracing(void);
+EXPORT void cupatch_start_trace(const char *path, const char *only, bool only_failures);
+EXPORT void cupatch_stop_trace(void);
+EXPORT void cupatch_set_dispatcher(hook_function *run);
+EXPORT unsigned int cupatch_active_hooks(void);
+EXPORT bool cupatch_add_hook(const char *function, uint64_t key);
+EXPORT void cupatch_remove_hook(uint64_t key);
+EXPORT void *cupatch_begin_own_call(const char *function);
+EXPORT void cupatch_end_own_call(void);
+
+/* A way in for a process that has none: one of the driver's slots gets the client's own stub. */
+bool cupatch_attach(const char *function, void **slot)
+{
+    SCOPED_GUARD;
+    return tables_take_slot(function, slot);
+}
+
+bool cupatch_is_tracing(void)
+{
+    return trace_is_on();
+}
+
+void cupatch_start_trace(const char *path, const char *only, bool only_failures)
+{
+    kernel_names_doubt();
+    SCOPED_GUARD;
+    trace_start(path, only, only_failures, true);
+    tables_unbind();
+}
+
+void cupatch_stop_trace(void)
+{
+    SCOPED_GUARD;
+    trace_stop();
+    tables_unbind();
+}
+
+void cupatch_set_dispatcher(hook_function *run)
+{
+    python_set_dispatcher(run);
+    SCOPED_GUARD;
+    tables_unbind();
+}
+
+unsigned int cupatch_active_hooks(void)
+{
+    return python_active_calls();
+}
+
+bool cupatch_add_hook(const char *function, uint64_t key)
+{
+    SCOPED_GUARD;
+    tables_unbind();
+    return hooks_add(function, python_hook, key);
+}
+
+void cupatch_remove_hook(uint64_t key)
+{
+    SCOPED_GUARD;
+    hooks_remove(python_hook, key);
+    tables_unbind();
+}
+
+void *cupatch_begin_own_call(const char *function)
+{
+    return hook_services.begin_own_call(function);
+}
+
+void cupatch_end_own_call(void)
+{
+    hook_services.end_own_call();
+}

@@ -1,0 +1,92 @@
+#include "tap.h"
+
+#include "backend.h"
+#include "call_arguments.h"
+#include "functions.h"
+#include "hooks.h"
+#include "kernel_names.h"
+#include "trace.h"
+
+THREAD_LOCAL const struct route *tap_route;
+THREAD_LOCAL unsigned int tap_own_calls;
+
+/* Stands for any signature: it fills every argument register, and more of the stack than any driver
+ * function takes. */
+struct stack_words {
+    uint64_t words[32];
+};
+#define ANY_ARGUMENTS(INTEGER, REAL, STACK)                                                        \
+    INTEGER a, INTEGER b, INTEGER c, INTEGER d, INTEGER e, INTEGER f, REAL g, REAL h, REAL i,      \
+        REAL j, REAL k, REAL l, REAL m, REAL n, STACK stack
+typedef CUresult any_function(ANY_ARGUMENTS(uint64_t, double, struct stack_words));
+
+static CUresult tap_unknown(ANY_ARGUMENTS(uint64_t, double, struct stack_words))
+{
+    const struct route *route = tap_route;
+    any_function *code = (any_function *)backend_code(route);
+    struct traced_call traced;
+    bool is_traced = tap_own_calls == 0 && trace_begin(&traced, route, NULL);
+    CUresult result = code ? code(ANY_ARGUMENTS(, , )) : backend_refuse(route);
+    if (is_traced) {
+        trace_end(&traced, result);
+    }
+    return result;
+}
+
+void *tap_entry_for(const struct route *route)
+{
+    /* A call reaches its slot only after its export. */
+    if (route->kind != ROUTE_EXPORT || route->function == FUNCTION_NONE ||
+        starts_with(route->name, "nvml")) {
+        return NULL;
+    }
+    if (route->function >= DESCRIBED_FUNCTION_COUNT || !tap_table[route->function].entry) {
+        return trace_wants(route->function) ? (void *)tap_unknown : NULL;
+    }
+    bool is_wanted = trace_wants(route->function) || hooks_want(route->function) ||
+                     (trace_is_on() && kernel_names_want(route->function));
+    return is_wanted ? tap_table[route->function].entry : NULL;
+}
+
+static void note_success(const struct route *route, const void *arguments)
+{
+    if (backend_is_lookup(route)) {
+        /* The later version only adds an argument. */
+        const struct arguments_cuGetProcAddress *lookup = arguments;
+        backend_check_lookup(route, lookup->symbol, lookup->pfn);
+    }
+    if (trace_is_on()) {
+        kernel_names_observe(route->function, arguments);
+    }
+}
+
+CUresult tap_call_backend(const struct route *route, void *arguments)
+{
+    void *code = backend_code(route);
+    if (!code) {
+        return backend_refuse(route);
+    }
+    /* The driver may call back into the program, whose calls are not a hook's. */
+    unsigned int own_calls = tap_own_calls;
+    tap_own_calls = 0;
+    CUresult result = tap_table[route->function].invoke(code, arguments);
+    tap_own_calls = own_calls;
+    if (result == CUDA_SUCCESS) {
+        note_success(route, arguments);
+    }
+    return result;
+}
+
+CUresult tap_call(const struct route *route, void *arguments)
+{
+    if (tap_own_calls > 0) {
+        return tap_call_backend(route, arguments);
+    }
+    struct traced_call traced;
+    if (!trace_is_on() || !trace_begin(&traced, route, arguments)) {
+        return hooks_call(route, arguments);
+    }
+    CUresult result = hooks_call(route, arguments);
+    trace_end(&traced, result);
+    return result;
+}

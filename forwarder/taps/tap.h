@@ -1,0 +1,42 @@
+/* The typed way through the client, for the functions that are traced or hooked:
+ *
+ *     trace -> hooks -> backend
+ *
+ * A hook's own calls go straight to the backend.
+ */
+#ifndef CUPATCH_TAP_H
+#define CUPATCH_TAP_H
+
+#include "api.h"
+#include "function_table.h"
+#include "route.h"
+#include "util.h"
+
+struct tap_description {
+    /* Has the function's own signature. NULL if that is not known. */
+    void *entry;
+    CUresult (*invoke)(void *code, const void *arguments);
+    /* Each appends to a trace's record, and returns the new end. May be NULL. */
+    char *(*capture_inputs)(char *next, const void *arguments);
+    char *(*capture_outputs)(char *next, const void *arguments);
+    uint16_t arguments_size;
+    uint16_t captures;
+    int16_t kernel_offset;   /* in the arguments; -1 unless it launches a kernel */
+    uint16_t plain_function; /* without the per-thread-stream suffix */
+};
+
+extern const struct tap_description tap_table[DESCRIBED_FUNCTION_COUNT];
+
+/* Set by the assembly on the way to an entry, which has no register for it. */
+extern THREAD_LOCAL const struct route *tap_route;
+
+/* Above zero while this thread's calls are a hook's own. */
+extern THREAD_LOCAL unsigned int tap_own_calls;
+
+/* Where a route's calls go if something wants to see them, or NULL. Needs the client's lock. */
+void *tap_entry_for(const struct route *route);
+
+CUresult tap_call(const struct route *route, void *arguments);
+CUresult tap_call_backend(const struct route *route, void *arguments);
+
+#endif

@@ -1,0 +1,127 @@
+#include "trace.h"
+
+#include "functions.h"
+#include "guard.h"
+#include "kernel_names.h"
+#include "quick_clock.h"
+#include "trace_writer.h"
+
+enum { WORD_BYTES = 8 };
+
+atomic_bool trace_enabled;
+
+static bool keeps_only_failures;
+static bool wants_unlisted;
+static bool is_listed[MAX_FUNCTIONS];
+static atomic_bool is_named[MAX_FUNCTIONS];
+
+static void read_list(const char *only)
+{
+    memset(is_listed, 0, sizeof(is_listed));
+    wants_unlisted = !only || *only == '!';
+    for (const char *next = only ? only + wants_unlisted : ""; *next; next += *next == ',') {
+        char name[128] = "";
+        size_t length = strcspn(next, ",");
+        memcpy(name, next, smaller(length, sizeof(name) - 1));
+        next += length;
+        uint32_t function = function_described(name);
+        if (function == FUNCTION_NONE) {
+            warn("CUPATCH_TRACE_ONLY names %s, which is no driver function. It takes exported "
+                 "names.",
+                 name);
+        } else {
+            is_listed[function] = true;
+        }
+    }
+}
+
+void trace_start(const char *pattern, const char *only, bool only_failures, bool is_exact)
+{
+    read_list(only);
+    keeps_only_failures = only_failures;
+    memset((void *)is_named, 0, sizeof(is_named));
+    trace_enabled = writer_init(pattern, is_exact);
+}
+
+void trace_stop(void)
+{
+    trace_enabled = false;
+    writer_close();
+}
+
+void trace_restart_in_child(void)
+{
+    memset((void *)is_named, 0, sizeof(is_named));
+    kernel_names_restart_in_child();
+    trace_enabled = writer_restart_in_child() && trace_enabled;
+}
+
+bool trace_wants(uint32_t function)
+{
+    return trace_is_on() && is_listed[function] != wants_unlisted;
+}
+
+static uint16_t words_until(const struct trace_record *record, const char *end)
+{
+    return (uint16_t)((size_t)(end - (const char *)record + WORD_BYTES - 1) / WORD_BYTES);
+}
+
+static char *write_arguments(struct traced_call *call, const struct tap_description *description)
+{
+    char *next = (char *)(call->record + 1);
+    if (description->kernel_offset >= 0) {
+        memcpy((void *)&call->kernel, (const char *)call->arguments + description->kernel_offset,
+               sizeof(CUfunction));
+        *(uint64_t *)next = kernel_name_known(call->kernel);
+        next += sizeof(uint64_t);
+    }
+    memcpy(next, call->arguments, description->arguments_size);
+    /* Hooks may change the others. */
+    call->arguments = next;
+    next += description->arguments_size;
+    return description->capture_inputs ? description->capture_inputs(next, call->arguments) : next;
+}
+
+bool trace_begin(struct traced_call *call, const struct route *route, const void *arguments)
+{
+    uint32_t function = route->function;
+    if (!trace_wants(function)) {
+        return false;
+    }
+    /* Two more words: one for a kernel's name, and one to round up. */
+    size_t room = sizeof(struct trace_record) + ((size_t)2 * WORD_BYTES);
+    size_t captures = arguments ? tap_table[function].captures : 0;
+    room += (arguments ? tap_table[function].arguments_size : 0) + (captures * MAX_CAPTURE_BYTES);
+    *call = (struct traced_call){route, arguments, writer_reserve(route, room), NULL, NULL};
+    struct trace_record *record = call->record;
+    if (!record) {
+        return false;
+    }
+    if (function >= DESCRIBED_FUNCTION_COUNT && !is_named[function]) {
+        writer_name(NAME_OF_FUNCTION, function, route->name);
+        is_named[function] = true;
+    }
+    call->outputs = arguments ? write_arguments(call, &tap_table[function]) : (char *)(record + 1);
+    record->function = (uint16_t)function;
+    record->start = quick_clock_ns();
+    /* Calls from a callback come after all that this one may need. */
+    __atomic_store_n(&record->words, (uint16_t)(room / WORD_BYTES), __ATOMIC_RELEASE);
+    writer_begin(record);
+    return true;
+}
+
+void trace_end(const struct traced_call *call, CUresult result)
+{
+    struct trace_record *record = call->record;
+    int64_t end = quick_clock_ns();
+    char *next = call->outputs;
+    if (call->arguments && result == CUDA_SUCCESS && tap_table[record->function].capture_outputs) {
+        next = tap_table[record->function].capture_outputs(next, call->arguments);
+    }
+    if (call->kernel) {
+        *(uint64_t *)(record + 1) = kernel_name_after_launch(call->route, call->kernel, result);
+    }
+    record->result = (int32_t)result;
+    __atomic_store_n(&record->end, end, __ATOMIC_RELEASE);
+    writer_end(record, words_until(record, next), keeps_only_failures && result == CUDA_SUCCESS);
+}

@@ -1,0 +1,69 @@
+/* A trace file, little-endian. traces/framing.py reads it. Files are kept, so a change needs a new
+ * version, and a reader for the old one.
+ *
+ * After the header come the schema (zlib-compressed JSON, from generate/schema.py) and chunks. A
+ * chunk holds one thread's records in the order in which the calls began, and then zeros.
+ */
+#ifndef CUPATCH_TRACE_FORMAT_H
+#define CUPATCH_TRACE_FORMAT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRACE_MAGIC "\211cupatch trace\r\n"
+
+enum { TRACE_VERSION = 1, TRACE_CHUNK_MARK = 0x4b4e4843, MAX_CAPTURE_BYTES = 1024 };
+
+struct trace_header {
+    char magic[16];
+    uint32_t version;
+    /* Where the first chunk starts. */
+    uint32_t size;
+    uint32_t schema_size;
+    uint32_t pid;
+    /* Add this to a record's time to get nanoseconds since 1970. */
+    int64_t clock_offset;
+    /* Not zero if the writer gave up while the program ran on. */
+    uint32_t stopped_early;
+    uint32_t reserved;
+    char run[16];
+    char host[64];
+    char program[64];
+};
+
+struct trace_chunk {
+    uint32_t mark;
+    /* Zero for a chunk of names. */
+    uint32_t thread;
+    uint64_t size; /* with this header */
+};
+
+/* Then come the kernel's name (a uint64_t, for a launch), the arguments as a C structure, and the
+ * captures: inputs, and after a call that succeeded, outputs. */
+struct trace_record {
+    /* The whole size, in units of 8 bytes. It is written last. */
+    uint16_t words;
+    uint16_t function;
+    int32_t result;
+    int64_t start;
+    /* Zero while the call is in progress. */
+    int64_t end;
+};
+
+/* A capture is a uint32_t, which is a size with these flags, and bytes padded to a multiple of 4.
+ */
+enum { CAPTURE_CUT = 1 << 16, CAPTURE_MISSING = 1 << 17 };
+
+/* Text follows, padded with zeros. Functions that the schema lacks get their names so too. */
+struct trace_name {
+    uint16_t words;
+    uint16_t kind;
+    uint32_t number;
+};
+
+enum trace_name_kind { NAME_OF_KERNEL = 1, NAME_OF_FUNCTION = 2 };
+
+extern const unsigned char trace_schema[];
+extern const size_t trace_schema_size;
+
+#endif

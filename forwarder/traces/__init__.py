@@ -1,0 +1,1 @@
+"""Reads, prints, summarises and exports traces."""

@@ -1,0 +1,125 @@
+"""Opens trace files, and merges their calls."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import stat
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import BinaryIO
+
+from cupatch.errors import IncompleteWarning, TraceError, os_cause, printable
+from cupatch.forwarder.traces import framing
+from cupatch.forwarder.traces.calls import Call
+from cupatch.forwarder.traces.filters import Filter
+from cupatch.forwarder.traces.framing import CHUNK, HEADER, RECORD, Process
+
+
+@dataclass(frozen=True)
+class Chunk:
+    thread: int
+    offset: int
+    """Of its content."""
+    size: int
+    is_cut: bool
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise TraceError(path, "it is not a regular file", "Name a file that cupatch wrote.")
+        with open(path, "rb") as file:
+            yield file
+    except OSError as error:
+        raise TraceError(path, os_cause(error), "Check the name and the permissions.") from None
+
+
+def warn_incomplete(path: str, cause: str) -> None:
+    warnings.warn(printable(f"{path}: {cause}."), IncompleteWarning, stacklevel=2)
+
+
+class TraceFile:
+    """It is not kept open, since a run may have more ranks than a process has descriptors."""
+
+    def __init__(self, path: str) -> None:
+        self.chunks: list[Chunk] = []
+        with opened(path) as file:
+            start = file.read(HEADER.size)
+            size = framing.header_size(path, start)
+            self.process = Process(path, start + file.read(size - HEADER.size))
+            is_whole = self._index(file, size)
+        if not is_whole:
+            warn_incomplete(path, "it has been cut short, so calls may be missing")
+        elif self.process.stopped_early:
+            warn_incomplete(path, "writing it failed, so its program's later calls are missing")
+
+    def _index(self, file: BinaryIO, offset: int) -> bool:
+        end = os.fstat(file.fileno()).st_size
+        while offset + CHUNK.size <= end:
+            file.seek(offset)
+            header = file.read(CHUNK.size)
+            # The process died as it took this room.
+            if not any(header) and not file.read(framing.MAX_CHUNK_BYTES).strip(b"\0"):
+                return True
+            thread, size = self.process.chunk_header(header, offset)
+            offset += CHUNK.size
+            chunk = Chunk(thread, offset, size, offset + size > end)
+            if thread == 0:
+                self.process.add_names(file.read(size), offset, chunk.is_cut)
+            else:
+                self.chunks.append(chunk)
+            offset += size
+        return offset == end
+
+    def content(self, chunk: Chunk) -> bytes:
+        with opened(self.process.path) as file:
+            return os.pread(file.fileno(), chunk.size, chunk.offset)
+
+    def threads(self, wanted: Filter) -> list[Iterator[Call]]:
+        by_thread = defaultdict(list)
+        for chunk in self.chunks:
+            by_thread[chunk.thread].append(chunk)
+        return [self._calls(chunks, wanted) for chunks in by_thread.values()]
+
+    def _calls(self, chunks: list[Chunk], wanted: Filter) -> Iterator[Call]:
+        process = self.process
+        for chunk in chunks:
+            content = self.content(chunk)
+            for start, end in process.split(content, chunk.offset, RECORD.size, chunk.is_cut):
+                _, number, result, _, ended = RECORD.unpack_from(content, start)
+                offset = chunk.offset + start
+                if wanted.takes(process.function(number, offset), result != 0 or not ended):
+                    yield Call(process, chunk.thread, content[start:end], offset)
+
+
+def open_traces(paths: Iterable[str | os.PathLike[str]], wanted: Filter) -> list[TraceFile]:
+    """A file that is named twice is read once."""
+    unique = {os.path.realpath(path): os.fspath(path) for path in paths}
+    files = [TraceFile(path) for path in unique.values()]
+    wanted.check(function for file in files for function in file.process.functions.values())
+    if len({file.process.run for file in files}) > 1:
+        warn_incomplete(files[0].process.path, "not all of these files are from its run")
+    return files
+
+
+def merged_calls(files: Sequence[TraceFile], wanted: Filter) -> Iterator[Call]:
+    threads = (thread for file in files for thread in file.threads(wanted))
+    return heapq.merge(*threads, key=attrgetter("start_ns"))
+
+
+def read_trace(
+    *paths: str | os.PathLike[str], only: str | None = None, failed: bool = False
+) -> Iterator[Call]:
+    """The calls of one or more traces, in the order in which they began.
+
+    `only` is a filter as for `-e trace=`, and `failed` is `-Z`. A damaged file raises `TraceError`,
+    and one that is incomplete warns.
+    """
+    wanted = Filter([only] if only else [], failed)
+    return merged_calls(open_traces(paths, wanted), wanted)
