@@ -105,11 +105,11 @@ void kernel_names_observe(uint32_t function, const void *arguments)
     }
 }
 
-static uint32_t look_up(CUfunction handle, bool *is_current)
+uint32_t kernel_name_known(CUfunction kernel, bool *is_current)
 {
     pthread_mutex_lock(&lock);
     struct kernel **node =
-        (struct kernel **)tfind(&(struct kernel){.handle = handle}, &kernels, compare_kernels);
+        (struct kernel **)tfind(&(struct kernel){.handle = kernel}, &kernels, compare_kernels);
     *is_current = node && (*node)->known_since == unloads;
     struct name *name = node ? (*node)->name : NULL;
     pthread_mutex_unlock(&lock);
@@ -120,12 +120,6 @@ static uint32_t look_up(CUfunction handle, bool *is_current)
         __atomic_store_n(&name->written_in, generation, __ATOMIC_RELEASE);
     }
     return name ? name->number : 0;
-}
-
-uint32_t kernel_name_known(CUfunction kernel)
-{
-    bool is_current;
-    return look_up(kernel, &is_current);
 }
 
 /* The launch functions take either kind of handle. */
@@ -142,17 +136,14 @@ static const char *ask_driver(const struct route *route, CUfunction kernel)
     return NULL;
 }
 
-uint32_t kernel_name_after_launch(const struct route *route, CUfunction kernel, CUresult result)
+uint32_t kernel_name_after_launch(const struct route *route, CUfunction kernel)
 {
-    bool is_current;
-    uint32_t number = look_up(kernel, &is_current);
     /* A hook may have answered in the driver's place. */
-    bool was_accepted = result == CUDA_SUCCESS && kernel == last_accepted;
-    if (is_current || !was_accepted) {
-        return number;
+    if (kernel == last_accepted) {
+        remember(kernel, ask_driver(route, kernel));
     }
-    remember(kernel, ask_driver(route, kernel));
-    return look_up(kernel, &is_current);
+    bool is_current;
+    return kernel_name_known(kernel, &is_current);
 }
 
 void kernel_names_restart_in_child(void)

@@ -28,9 +28,10 @@ static inline bool kernel_names_want(uint32_t function)
 /* After any call that the driver has seen has succeeded. */
 void kernel_names_observe(uint32_t function, const void *arguments);
 
-uint32_t kernel_name_known(CUfunction kernel);
+/* Unless `is_current`, it may be out of date. */
+uint32_t kernel_name_known(CUfunction kernel, bool *is_current);
 /* May ask the driver, which is safe only once it has accepted the handle. */
-uint32_t kernel_name_after_launch(const struct route *route, CUfunction kernel, CUresult result);
+uint32_t kernel_name_after_launch(const struct route *route, CUfunction kernel);
 
 /* For when unloads have not been seen for a while. */
 void kernel_names_doubt(void);

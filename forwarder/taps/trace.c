@@ -1,5 +1,6 @@
 #include "trace.h"
 
+#include "codec.h"
 #include "functions.h"
 #include "guard.h"
 #include "kernel_names.h"
@@ -70,9 +71,10 @@ static char *write_arguments(struct traced_call *call, const struct tap_descript
 {
     char *next = (char *)(call->record + 1);
     if (description->kernel_offset >= 0) {
-        memcpy((void *)&call->kernel, (const char *)call->arguments + description->kernel_offset,
-               sizeof(CUfunction));
-        *(uint64_t *)next = kernel_name_known(call->kernel);
+        CUfunction kernel = slot_get((const char *)call->arguments + description->kernel_offset);
+        bool is_current;
+        *(uint64_t *)next = kernel_name_known(kernel, &is_current);
+        call->doubtful_kernel = is_current ? NULL : kernel;
         next += sizeof(uint64_t);
     }
     memcpy(next, call->arguments, description->arguments_size);
@@ -118,8 +120,8 @@ void trace_end(const struct traced_call *call, CUresult result)
     if (call->arguments && result == CUDA_SUCCESS && tap_table[record->function].capture_outputs) {
         next = tap_table[record->function].capture_outputs(next, call->arguments);
     }
-    if (call->kernel) {
-        *(uint64_t *)(record + 1) = kernel_name_after_launch(call->route, call->kernel, result);
+    if (call->doubtful_kernel && result == CUDA_SUCCESS) {
+        *(uint64_t *)(record + 1) = kernel_name_after_launch(call->route, call->doubtful_kernel);
     }
     record->result = (int32_t)result;
     __atomic_store_n(&record->end, end, __ATOMIC_RELEASE);

@@ -12,7 +12,7 @@ struct traced_call {
     const void *arguments;
     struct trace_record *record;
     char *outputs;
-    CUfunction kernel;
+    CUfunction doubtful_kernel;
 };
 
 extern atomic_bool trace_enabled;

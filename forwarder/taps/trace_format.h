@@ -2,7 +2,8 @@
  * version, and a reader for the old one.
  *
  * After the header come the schema (zlib-compressed JSON, from generate/schema.py) and chunks. A
- * chunk holds one thread's records in the order in which the calls began, and then zeros.
+ * chunk holds one thread's records in the order in which the calls began, and then zeros. A
+ * thread's chunks may lie in any order.
  */
 #ifndef CUPATCH_TRACE_FORMAT_H
 #define CUPATCH_TRACE_FORMAT_H

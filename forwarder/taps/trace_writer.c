@@ -3,58 +3,46 @@
 #include "clock.h"
 #include "guard.h"
 #include "output.h"
+#include "trace_file.h"
 #include "trace_socket.h"
 #include "util.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-enum { WORD_BYTES = 8, MIN_CHUNK_BYTES = 1 << 13, MAX_CHUNK_BYTES = 1 << 20 };
-/* Linux 5.14; before that, each page faults when it is first written. */
-enum { POPULATE_WRITE = 23 };
+enum { WORD_BYTES = 8 };
 
-struct chunk {
+/* Where one thread's records go, or the names. */
+struct place {
     unsigned int generation;
     unsigned int open_records;
-    char *start;
-    char *next;
-    char *end;
-    size_t total_size;
+    struct chunk chunk;
 };
 
 static struct output output;
 static bool has_exact_path;
 static enum { UNOPENED, FILE_OPEN, SOCKET_OPEN, STOPPED } state;
 static atomic_uint generation = 1;
-static struct stat file;
-static off_t file_size;
-static struct chunk names;
+static struct place names;
 static pthread_key_t thread_end_key;
-static THREAD_LOCAL struct chunk own_chunk;
+static THREAD_LOCAL struct place own;
 
 static uint32_t thread_id(void)
 {
     return (uint32_t)syscall(SYS_gettid);
 }
 
-static void leave_chunk(struct chunk *chunk)
+static void leave_chunk(void *argument)
 {
+    struct place *place = argument;
     /* An outer call still has to finish its record there. */
-    if (chunk->start && chunk->open_records == 0) {
-        munmap(chunk->start, (size_t)(chunk->end - chunk->start));
+    if (place->open_records > 0) {
+        place->chunk.start = NULL;
     }
-    chunk->start = chunk->next = chunk->end = NULL;
-}
-
-static void on_thread_end(void *chunk)
-{
-    leave_chunk(chunk);
+    trace_file_leave(&place->chunk);
 }
 
 static void open_output(const struct route *route);
@@ -62,7 +50,7 @@ static void open_output(const struct route *route);
 bool writer_init(const char *pattern, bool is_exact)
 {
     static bool has_key;
-    has_key = has_key || pthread_key_create(&thread_end_key, on_thread_end) == 0;
+    has_key = has_key || pthread_key_create(&thread_end_key, leave_chunk) == 0;
     has_exact_path = is_exact;
     state = UNOPENED;
     if (!has_key || !output_init(&output, is_exact ? NULL : "CUPATCH_TRACE", pattern)) {
@@ -80,6 +68,7 @@ void writer_close(void)
     if (state == SOCKET_OPEN) {
         trace_socket_close();
     }
+    trace_file_close();
     state = STOPPED;
     generation++;
 }
@@ -87,6 +76,7 @@ void writer_close(void)
 bool writer_restart_in_child(void)
 {
     writer_close();
+    trace_file_restart_in_child();
     state = has_exact_path ? STOPPED : UNOPENED;
     return !has_exact_path;
 }
@@ -96,19 +86,6 @@ unsigned int writer_generation(void)
     return generation;
 }
 
-/* The descriptor is not kept, because programs close and reuse those that they did not open. */
-static int reopen(void)
-{
-    struct stat now;
-    int fd = open(output.path, O_RDWR | O_CLOEXEC);
-    if (fd >= 0 && (fstat(fd, &now) != 0 || now.st_ino != file.st_ino || now.st_size < file_size)) {
-        close(fd);
-        errno = ESTALE;
-        return -1;
-    }
-    return fd;
-}
-
 static void give_up(void)
 {
     /* `cupatch trace` has gone, since its own command has ended. */
@@ -116,23 +93,8 @@ static void give_up(void)
         warn("%s cannot be written: %s. The program runs on, and its trace ends here.", output.path,
              strerror(errno));
     }
-    SCOPED_FD int fd = state == FILE_OPEN ? reopen() : -1;
-    if (fd >= 0) {
-        (void)!pwrite(fd, &(uint32_t){1}, sizeof(uint32_t),
-                      offsetof(struct trace_header, stopped_early));
-        (void)!ftruncate(fd, file_size);
-    }
+    trace_file_note_failure();
     writer_close();
-}
-
-/* With the blocks in hand, a full disk cannot kill the program with SIGBUS. */
-static bool extend(int fd, size_t size)
-{
-    struct rlimit limit;
-    bool is_over_limit =
-        getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)file_size + size > limit.rlim_cur;
-    errno = is_over_limit ? EFBIG : posix_fallocate(fd, file_size, (off_t)size);
-    return errno == 0;
 }
 
 static struct trace_header make_header(size_t size)
@@ -162,16 +124,8 @@ static bool open_socket(void)
 static bool open_file(void)
 {
     struct trace_header header = make_header(page_ceiling(sizeof(header) + trace_schema_size));
-    SCOPED_FD int fd = open(output.path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    file_size = 0;
-    if (fd < 0 || fstat(fd, &file) != 0 || !extend(fd, header.size) ||
-        !write_fully(fd, &header, sizeof(header)) ||
-        !write_fully(fd, trace_schema, trace_schema_size)) {
-        return false;
-    }
-    file_size = header.size;
     state = FILE_OPEN;
-    return true;
+    return trace_file_open(output.path, &header);
 }
 
 static void open_output(const struct route *route)
@@ -194,33 +148,22 @@ static void open_output(const struct route *route)
     }
 }
 
-/* Each is a quarter of all before it, so a short trace stays small. */
-static bool renew_chunk(struct chunk *chunk, uint32_t thread, size_t needed)
+static bool renew_chunk(struct place *place, uint32_t thread, size_t room)
 {
-    leave_chunk(chunk);
-    size_t size = smaller(larger(chunk->total_size / 4, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES);
-    size = page_ceiling(larger(size, sizeof(struct trace_chunk) + needed));
-    SCOPED_FD int fd = reopen();
-    struct trace_chunk header = {TRACE_CHUNK_MARK, thread, size};
-    char *start = fd >= 0 && extend(fd, size)
-                      ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, file_size)
-                      : MAP_FAILED;
-    if (start == MAP_FAILED) {
+    leave_chunk(place);
+    place->chunk.total_size = place->generation == generation ? place->chunk.total_size : 0;
+    if (!trace_file_renew(&place->chunk, thread, room)) {
         give_up();
         return false;
     }
-    madvise(start, size, POPULATE_WRITE);
-    memcpy(start, &header, sizeof(header));
-    file_size += (off_t)size;
-    *chunk = (struct chunk){generation,   chunk->open_records,     start, start + sizeof(header),
-                            start + size, chunk->total_size + size};
+    place->generation = generation;
     return true;
 }
 
-static bool has_room(const struct chunk *chunk, size_t size)
+static bool has_room(const struct place *place, size_t size)
 {
-    return chunk->generation == atomic_load_explicit(&generation, memory_order_relaxed) &&
-           size <= (size_t)(chunk->end - chunk->next);
+    return place->generation == atomic_load_explicit(&generation, memory_order_relaxed) &&
+           size <= (size_t)(place->chunk.end - place->chunk.next);
 }
 
 void writer_name(enum trace_name_kind kind, uint32_t number, const char *text)
@@ -238,8 +181,8 @@ void writer_name(enum trace_name_kind kind, uint32_t number, const char *text)
         give_up();
     }
     if (state == FILE_OPEN && (has_room(&names, size) || renew_chunk(&names, 0, size))) {
-        memcpy(names.next, name, size);
-        names.next += size;
+        memcpy(names.chunk.next, name, size);
+        names.chunk.next += size;
     }
     free(name);
 }
@@ -251,20 +194,20 @@ static struct trace_record *reserve_slowly(const struct route *route, size_t siz
         open_output(route);
     }
     if (state == SOCKET_OPEN) {
-        leave_chunk(&own_chunk);
+        leave_chunk(&own);
         return calloc(1, size);
     }
-    if (state != FILE_OPEN || !renew_chunk(&own_chunk, thread_id(), size)) {
+    if (state != FILE_OPEN || !renew_chunk(&own, thread_id(), size)) {
         return NULL;
     }
-    pthread_setspecific(thread_end_key, &own_chunk);
-    return (struct trace_record *)own_chunk.next;
+    pthread_setspecific(thread_end_key, &own);
+    return (struct trace_record *)own.chunk.next;
 }
 
 struct trace_record *writer_reserve(const struct route *route, size_t size)
 {
-    return has_room(&own_chunk, size) ? (struct trace_record *)own_chunk.next
-                                      : reserve_slowly(route, size);
+    return has_room(&own, size) ? (struct trace_record *)own.chunk.next
+                                : reserve_slowly(route, size);
 }
 
 static void send_record(const struct trace_record *record, bool has_ended)
@@ -278,9 +221,9 @@ static void send_record(const struct trace_record *record, bool has_ended)
 
 void writer_begin(struct trace_record *record)
 {
-    if ((char *)record == own_chunk.next) {
-        own_chunk.next += (size_t)record->words * WORD_BYTES;
-        own_chunk.open_records++;
+    if ((char *)record == own.chunk.next) {
+        own.chunk.next += (size_t)record->words * WORD_BYTES;
+        own.open_records++;
     } else {
         send_record(record, false);
     }
@@ -288,17 +231,17 @@ void writer_begin(struct trace_record *record)
 
 void writer_end(struct trace_record *record, uint16_t used_words, bool may_drop)
 {
-    if (own_chunk.open_records == 0) {
+    if (own.open_records == 0) {
         record->words = used_words;
         send_record(record, true);
         free(record);
         return;
     }
-    own_chunk.open_records--;
+    own.open_records--;
     /* Otherwise, calls from a callback have been put after it. */
-    if ((char *)record + ((size_t)record->words * WORD_BYTES) == own_chunk.next) {
+    if ((char *)record + ((size_t)record->words * WORD_BYTES) == own.chunk.next) {
         __atomic_store_n(&record->words, may_drop ? 0 : used_words, __ATOMIC_RELEASE);
-        own_chunk.next = (char *)record + ((size_t)record->words * WORD_BYTES);
+        own.chunk.next = (char *)record + ((size_t)record->words * WORD_BYTES);
         if (may_drop) {
             memset(record, 0, (size_t)used_words * WORD_BYTES);
         }

@@ -27,6 +27,7 @@ class Chunk:
     """Of its content."""
     size: int
     is_cut: bool
+    start_time: int
 
 
 @contextmanager
@@ -69,11 +70,12 @@ class TraceFile:
                 return True
             thread, size = self.process.chunk_header(header, offset)
             offset += CHUNK.size
-            chunk = Chunk(thread, offset, size, offset + size > end)
+            is_cut = offset + size > end
             if thread == 0:
-                self.process.add_names(file.read(size), offset, chunk.is_cut)
+                self.process.add_names(file.read(size), offset, is_cut)
             else:
-                self.chunks.append(chunk)
+                first = RECORD.unpack(file.read(RECORD.size).ljust(RECORD.size, b"\0"))
+                self.chunks.append(Chunk(thread, offset, size, is_cut, first[3]))
             offset += size
         return offset == end
 
@@ -83,7 +85,7 @@ class TraceFile:
 
     def threads(self, wanted: Filter) -> list[Iterator[Call]]:
         by_thread = defaultdict(list)
-        for chunk in self.chunks:
+        for chunk in sorted(self.chunks, key=attrgetter("start_time")):
             by_thread[chunk.thread].append(chunk)
         return [self._calls(chunks, wanted) for chunks in by_thread.values()]
 
