@@ -38,13 +38,15 @@ add_library(cupatch-audit SHARED audit/auditor.c audit/redirect.c audit/pool_x86
 target_link_libraries(cupatch-audit PRIVATE common dl)
 
 file(GLOB wire_sources CONFIGURE_DEPENDS forwarder/wire/*.c)
-add_library(wire OBJECT ${wire_sources} "${generated}/function_table.c" "${generated}/call_table.c")
+add_library(wire OBJECT ${wire_sources} "${generated}/function_table.c" "${generated}/call_table.c"
+    "${generated}/call_invokers.c")
 
 file(GLOB client_sources CONFIGURE_DEPENDS forwarder/client/*.[cS] forwarder/remote/*.[cS]
-    forwarder/taps/*.c)
+    forwarder/taps/*.c forwarder/recorder/*.c)
 add_library(cupatch-client SHARED ${client_sources} forwarder/shim/stubs_x86_64.S
     "${generated}/remote_entries.c" "${generated}/tap_table.c" "${generated}/trace_schema.c")
-target_include_directories(cupatch-client PRIVATE forwarder/client forwarder/remote forwarder/taps)
+target_include_directories(cupatch-client PRIVATE forwarder/client forwarder/remote forwarder/taps
+    forwarder/recorder)
 target_compile_definitions(cupatch-client PRIVATE [[STUB_LIST="driver_functions.def"]])
 target_link_libraries(cupatch-client PRIVATE common wire dl pthread)
 # Its threads, exit handlers and counts must outlive a driver that the program unloads.
@@ -72,12 +74,15 @@ target_link_libraries(cupatch-server PRIVATE common wire dl pthread)
 target_link_options(cupatch-server PRIVATE -pie -rdynamic)
 install(TARGETS cupatch-server RUNTIME DESTINATION cupatch/lib)
 
+add_library(cupatch-replay SHARED forwarder/replay/decoder.c)
+target_link_libraries(cupatch-replay PRIVATE common wire dl pthread)
+
 add_library(sample-driver SHARED src/cupatch/demo/sample_driver.c)
 set_target_properties(sample-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
     LIBRARY_OUTPUT_DIRECTORY sample)
 target_link_options(sample-driver PRIVATE "LINKER:-Bsymbolic")
 
-install(TARGETS cupatch-audit cupatch-client LIBRARY DESTINATION cupatch/lib)
+install(TARGETS cupatch-audit cupatch-client cupatch-replay LIBRARY DESTINATION cupatch/lib)
 install(FILES "${generated}/api.json" DESTINATION cupatch/lib)
 install(FILES "${generated}/cupatch.h" DESTINATION cupatch/include)
 install(TARGETS sample-driver LIBRARY DESTINATION cupatch/lib/sample)

@@ -98,6 +98,14 @@ static inline uintptr_t page_ceiling(uintptr_t address)
     return page_floor(address + (uintptr_t)getpagesize() - 1);
 }
 
+/* A tsearch tree's own copy of `wanted`, which is added if it is new. NULL if memory has run out.
+ */
+void *tree_find_or_add(void **tree, const void *wanted, size_t size,
+                       int (*compare)(const void *, const void *));
+
+/* A connected socket, or -1 with errno set. */
+int unix_socket_to(const char *path);
+
 /* Writes all of it, or returns false with errno set. */
 bool write_fully(int fd, const void *data, size_t size);
 

@@ -25,6 +25,11 @@ _UNSUPPORTED = (
         "no header declares it",
     ),
 )
+_UNRECORDED = (
+    ("cuIpcOpen* cuMem*Import* cuMulticast*", "it uses memory that belongs to another process too"),
+    ("cuGraphAddMem[AF]*", "a graph's own allocations cannot be given their addresses again"),
+    ("cuLibraryGetManaged", "the host's writes to a managed variable are not followed"),
+)
 _NVML_QUERIES = (
     "nvmlInit* nvmlShutdown nvmlErrorString nvmlSystemGet* nvmlDeviceGet* nvmlDeviceIs* "
     "nvmlDeviceOnSameBoard"
@@ -86,6 +91,7 @@ class Effect(Flag):
     WRITES_HOST = auto()
     DRAINS_STREAM = auto()
     ENDS_STREAM = auto()
+    POINTS_AT_HANDLES = auto()
 
 
 class Epoch(Flag):
@@ -148,6 +154,7 @@ _ADVANCES = (
 _EFFECTS = (
     (_STREAM_VALUES + " cuMemPrefetch* cuMemDiscard*", Effect.READS_HOST | Effect.WRITES_HOST),
     ("cuStreamSynchronize cuStreamQuery cuCtxSynchronize cuMemcpyDtoH_v2", Effect.DRAINS_STREAM),
+    ("cuStreamGetCaptureInfo* cuGraphAddNode*", Effect.POINTS_AT_HANDLES),
     ("cuStreamDestroy*", Effect.ENDS_STREAM),
     ("cuEventElapsedTime*", Effect.SHOWS_DEVICE_WRITES),
     (
@@ -173,6 +180,11 @@ def why_unsupported(name: str) -> str | None:
             return None
         return "of NVML, only the common queries are forwarded"
     return next((reason for globs, reason in _UNSUPPORTED if matches(name, globs)), None)
+
+
+def why_not_recorded(name: str) -> str | None:
+    rules = (*_UNSUPPORTED, *_UNRECORDED)
+    return next((reason for globs, reason in rules if matches(name, globs)), None)
 
 
 def effects(name: str, category: Category) -> Effect:

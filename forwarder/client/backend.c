@@ -20,6 +20,20 @@ void *backend_unseen_code(const struct route_table *table, uint32_t function)
     return route ? route->driver_code : NULL;
 }
 
+/* The launch functions take either kind of handle. */
+const char *backend_kernel_name(const struct route_table *table, CUfunction kernel)
+{
+    static const uint32_t questions[] = {FUNCTION_cuFuncGetName, FUNCTION_cuKernelGetName};
+    for (size_t i = 0; i < ARRAY_LENGTH(questions); i++) {
+        const char *text = NULL;
+        __typeof__(&cuFuncGetName) ask = backend_unseen_code(table, questions[i]);
+        if (ask && ask(&text, kernel) == CUDA_SUCCESS) {
+            return text;
+        }
+    }
+    return NULL;
+}
+
 typedef int lookup_function(const char *name, void **function, int version, uint64_t flags,
                             void *status);
 

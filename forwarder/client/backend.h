@@ -31,6 +31,9 @@ static inline CUresult backend_refuse(const struct route *route)
 /* For the client's own questions, which no tap sees. NULL if the driver has no such function. */
 void *backend_unseen_code(const struct route_table *table, uint32_t function);
 
+/* NULL if the driver does not say. It must have accepted the handle. */
+const char *backend_kernel_name(const struct route_table *table, CUfunction kernel);
+
 /* Whether the route is a local cuGetProcAddress, whose answers need checking. Known drivers read
  * them from a table that the way in has redirected; one that computes them must not slip past in
  * silence. */

@@ -6,6 +6,7 @@
 #include "guard.h"
 #include "hook_loader.h"
 #include "last_words.h"
+#include "recorder.h"
 #include "remote.h"
 #include "stats.h"
 #include "tables.h"
@@ -19,6 +20,7 @@ static void restart_in_child(void)
 {
     counts_restart_in_child();
     trace_restart_in_child();
+    recorder_restart_in_child();
 }
 
 static void start(void)
@@ -30,6 +32,9 @@ static void start(void)
     started = true;
     guard_hold_across_fork(restart_in_child);
     backend_forwards = setting("CUPATCH_REMOTE") != NULL;
+    if (setting("CUPATCH_RECORD")) {
+        recorder_init(setting("CUPATCH_RECORD"));
+    }
     const char *stats = setting("CUPATCH_STATS");
     stats_enabled = stats && !same_text(stats, "0");
     const char *pattern = setting("CUPATCH_COUNTS");
@@ -59,6 +64,9 @@ __attribute__((constructor)) static void on_load(void)
     }
     if (counting || stats_enabled) {
         last_words_init(report);
+    }
+    if (recorder_is_on) {
+        recorder_steer_addresses();
     }
     if (backend_forwards) {
         remote_show_device_file();

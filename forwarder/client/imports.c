@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 struct request {
+    const char *symbol;
     const struct import_replacement *replacements;
     size_t count;
 };
@@ -68,7 +69,9 @@ static int replace_in_library(struct dl_phdr_info *info, size_t size, void *requ
         }
     }
     const struct loaded_elf *elf = &library.elf;
-    if (dynamic != _DYNAMIC && loaded_elf_init(&library.elf, info->dlpi_addr, dynamic)) {
+    const char *symbol = ((const struct request *)request)->symbol;
+    if (dynamic != _DYNAMIC && loaded_elf_init(&library.elf, info->dlpi_addr, dynamic) &&
+        (!symbol || loaded_elf_find(elf, symbol))) {
         replace_in_table(&library, request, loaded_elf_table(elf, DT_JMPREL), 0,
                          loaded_elf_tag(elf, DT_PLTRELSZ));
         replace_in_table(&library, request, loaded_elf_table(elf, DT_RELA),
@@ -79,6 +82,12 @@ static int replace_in_library(struct dl_phdr_info *info, size_t size, void *requ
 
 void imports_replace(const struct import_replacement *replacements, size_t count)
 {
-    struct request request = {replacements, count};
+    imports_replace_in(NULL, replacements, count);
+}
+
+void imports_replace_in(const char *symbol, const struct import_replacement *replacements,
+                        size_t count)
+{
+    struct request request = {symbol, replacements, count};
     dl_iterate_phdr(replace_in_library, &request);
 }

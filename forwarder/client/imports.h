@@ -13,5 +13,8 @@ struct import_replacement {
 /* Only safe in a constructor, when no other thread can be relocating a library. The client's own
  * imports stay, so a replacement can call the original by name. */
 void imports_replace(const struct import_replacement *replacements, size_t count);
+/* The same, in those libraries only that define this symbol. */
+void imports_replace_in(const char *symbol, const struct import_replacement *replacements,
+                        size_t count);
 
 #endif

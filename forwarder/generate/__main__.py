@@ -30,6 +30,7 @@ def main(folder: Path, compiler: list[str]) -> None:
         "remote_entries.c": entries.client_source(functions),
         "worker_entries.h": entries.worker_header(functions),
         "worker_entries.c": entries.worker_source(functions),
+        "call_invokers.c": taps.invokers(functions),
         "tap_table.c": taps.source(functions),
         "trace_schema.c": schema.source(api),
         "driver_functions.def": macro_list("STUB", driver_names),

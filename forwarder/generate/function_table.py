@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 
+from cupatch.forwarder.api import behaviour
 from cupatch.forwarder.api.categories import Category
 from cupatch.forwarder.api.description import Function, base_name
 
@@ -35,6 +36,7 @@ struct function_description {{
     bool per_thread;
     /* Why it does not work remotely, or NULL. */
     const char *why_unsupported;
+    const char *why_not_recorded;
 }};
 
 /* Sorted by name. */
@@ -53,7 +55,8 @@ const struct function_description function_table[DESCRIBED_FUNCTION_COUNT] = {{
 
 
 def _row(function: Function) -> str:
-    reason = f'"{function.why_unsupported}"' if function.why_unsupported else "NULL"
+    reasons = function.why_unsupported, behaviour.why_not_recorded(function.plain_name)
+    reason = ", ".join(f'"{text}"' if text else "NULL" for text in reasons)
     return (
         f'    {{"{function.name}", CATEGORY_{function.category.name}, '
         f'"{base_name(function.name)}", {function.since}, {int(function.per_thread)}, {reason}}},\n'

@@ -26,8 +26,9 @@ def source(functions: Sequence[Function]) -> str:
         name = function.name
         inputs = [capture for capture in tracing.captures(function) if not capture.is_output]
         outputs = [capture for capture in tracing.captures(function) if capture.is_output]
-        lines += [*_ends(function), *_capturer("inputs", name, inputs)]
+        lines += [*_entry(function), *_capturer("inputs", name, inputs)]
         lines += _capturer("outputs", name, outputs)
+        lines.append(f'_Static_assert({len(inputs) + len(outputs)} <= MAX_CAPTURES, "");')
         size = f"sizeof(struct arguments_{name})" if function.prototype.parameters else "0"
         kernel = f"offsetof(struct arguments_{name}, f)" if tracing.names_kernel(function) else "-1"
         capturers = (
@@ -35,7 +36,7 @@ def source(functions: Sequence[Function]) -> str:
             f"outputs_{name}" if outputs else "NULL",
         )
         rows.append(
-            f"    [FUNCTION_{name}] = {{(void *)tap_{name}, invoke_{name}, "
+            f"    [FUNCTION_{name}] = {{(void *)tap_{name}, "
             f"{', '.join(capturers)}, "
             f"{size}, {len(inputs) + len(outputs)}, {kernel}, FUNCTION_{function.plain_name}}},"
         )
@@ -43,7 +44,7 @@ def source(functions: Sequence[Function]) -> str:
     return "\n".join([*lines, *table, ""])
 
 
-def _ends(function: Function) -> list[str]:
+def _entry(function: Function) -> list[str]:
     name = function.name
     names = [parameter.name for parameter in function.prototype.parameters]
     return [
@@ -52,6 +53,23 @@ def _ends(function: Function) -> list[str]:
         f"    struct arguments_{name} a = {{{', '.join(names) or '0'}}};",
         "    return tap_call(tap_route, &a);",
         "}",
+    ]
+
+
+def invokers(functions: Sequence[Function]) -> str:
+    lines = ['#include "call_arguments.h"', '#include "calls.h"']
+    lines += [line for function in _typed(functions) for line in _invoker(function)]
+    lines.append(
+        "CUresult (*const call_invokers[DESCRIBED_FUNCTION_COUNT])(void *, const void *) = {"
+    )
+    lines += [f"    [FUNCTION_{f.name}] = invoke_{f.name}," for f in _typed(functions)]
+    return "\n".join([*lines, "};", ""])
+
+
+def _invoker(function: Function) -> list[str]:
+    name = function.name
+    names = [parameter.name for parameter in function.prototype.parameters]
+    return [
         f"static CUresult invoke_{name}(void *code, const void *arguments)",
         "{",
         f"    const struct arguments_{name} *a = arguments;",

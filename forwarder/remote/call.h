@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "session.h"
+#include "unnoticed.h"
 
 struct call_manner {
     /* Without it, the mirror is left as it is. */
@@ -39,18 +40,5 @@ bool call_may_be_captured(void);
 
 /* Changes whenever one of these epochs moves on. */
 uint64_t call_stamp(unsigned int mask);
-
-/* Keeps errno, and keeps a cancellation from leaving the connection in mid-message. */
-struct unnoticed {
-    int saved_errno;
-    int cancel_state;
-};
-
-struct unnoticed unnoticed_enter(void);
-void unnoticed_leave(const struct unnoticed *unnoticed);
-
-#define SCOPED_UNNOTICED                                                                           \
-    const struct unnoticed unnoticed __attribute__((cleanup(unnoticed_leave), unused)) =           \
-        unnoticed_enter()
 
 #endif

@@ -329,19 +329,6 @@ static int call_init(struct call *call, unsigned int function, void *arguments,
     return call->lane ? CUDA_SUCCESS : no_worker(call);
 }
 
-struct unnoticed unnoticed_enter(void)
-{
-    struct unnoticed unnoticed = {.saved_errno = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &unnoticed.cancel_state);
-    return unnoticed;
-}
-
-void unnoticed_leave(const struct unnoticed *unnoticed)
-{
-    pthread_setcancelstate(unnoticed->cancel_state, NULL);
-    errno = unnoticed->saved_errno;
-}
-
 int call_make(unsigned int function, void *arguments, struct call_manner manner)
 {
     SCOPED_UNNOTICED;

@@ -3,8 +3,6 @@
 #include "bulk.h"
 #include "host_memory.h"
 
-enum { MIN_BYTES_PER_THREAD = 1 << 19 };
-
 static struct staging {
     char *start;
     bool is_mapped;
@@ -14,13 +12,6 @@ static struct staging {
     char *_Atomic memory;
     size_t memory_size;
 } staging;
-
-struct move {
-    char *to;
-    const char *from;
-    size_t size;
-    size_t parts;
-};
 
 void staging_init(const struct connection *connection, struct exchange *exchange)
 {
@@ -57,26 +48,11 @@ bool staging_is_far(void)
     return !staging.is_mapped;
 }
 
-static void move_part(void *job, size_t part)
-{
-    const struct move *move = job;
-    size_t start = crew_part_start(move->size, part, move->parts);
-    memcpy(move->to + start, move->from + start,
-           crew_part_start(move->size, part + 1, move->parts) - start);
-}
-
-static void move_together(struct move move)
-{
-    move.parts = larger(smaller(move.size / MIN_BYTES_PER_THREAD, crew_usual_size()), 1);
-    crew_grow(&staging.copiers, move.parts);
-    crew_run(&staging.copiers, move.parts, move_part, &move);
-}
-
 void staging_fill(const struct staged_piece *piece)
 {
     const char *bytes = staging.memory + piece->memory_offset;
     if (staging.is_mapped) {
-        move_together((struct move){staging.start + piece->staging_offset, bytes, piece->size, 0});
+        crew_copy(&staging.copiers, staging.start + piece->staging_offset, bytes, piece->size);
     } else {
         SCOPED_LOCK(&staging.exchange->send_lock);
         bulk_send_bytes(staging.exchange, bytes, piece->size, piece->staging_offset);
@@ -86,8 +62,8 @@ void staging_fill(const struct staged_piece *piece)
 void staging_drain(const struct staged_piece *piece)
 {
     if (staging.is_mapped) {
-        move_together((struct move){staging.memory + piece->memory_offset,
-                                    staging.start + piece->staging_offset, piece->size, 0});
+        crew_copy(&staging.copiers, staging.memory + piece->memory_offset,
+                  staging.start + piece->staging_offset, piece->size);
     }
 }
 

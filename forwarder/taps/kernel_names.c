@@ -42,18 +42,6 @@ static int compare_kernels(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* The tree's own copy of `wanted`, which is added if it is new. NULL if memory has run out. */
-static void *find_or_add(void **tree, const void *wanted, size_t size,
-                         int (*compare)(const void *, const void *))
-{
-    void **node = (void **)tfind(wanted, tree, compare);
-    void *copy = node ? NULL : malloc(size);
-    if (copy && !(node = (void **)tsearch(memcpy(copy, wanted, size), tree, compare))) {
-        free(copy);
-    }
-    return node ? *node : NULL; /* NOLINT(clang-analyzer-unix.Malloc): the tree has it */
-}
-
 static struct name *intern(const char *text)
 {
     char *copy = calloc(1, MAX_NAME_BYTES + 1);
@@ -61,7 +49,8 @@ static struct name *intern(const char *text)
     char *kept = length == SIZE_MAX ? NULL : strdup(copy);
     free(copy);
     struct name wanted = {kept, name_count + 1, 0};
-    struct name *name = kept ? find_or_add(&names, &wanted, sizeof(wanted), compare_names) : NULL;
+    struct name *name =
+        kept ? tree_find_or_add(&names, &wanted, sizeof(wanted), compare_names) : NULL;
     if (name && name->text == kept) {
         name_count++;
     } else {
@@ -76,7 +65,7 @@ static void remember(CUfunction handle, const char *text)
     int saved_errno = errno;
     SCOPED_LOCK(&lock);
     struct kernel wanted = {.handle = handle};
-    struct kernel *kernel = find_or_add(&kernels, &wanted, sizeof(wanted), compare_kernels);
+    struct kernel *kernel = tree_find_or_add(&kernels, &wanted, sizeof(wanted), compare_kernels);
     if (kernel) {
         kernel->name = text ? intern(text) : kernel->name;
         kernel->known_since = unloads;
@@ -122,25 +111,11 @@ uint32_t kernel_name_known(CUfunction kernel, bool *is_current)
     return name ? name->number : 0;
 }
 
-/* The launch functions take either kind of handle. */
-static const char *ask_driver(const struct route *route, CUfunction kernel)
-{
-    static const uint32_t questions[] = {FUNCTION_cuFuncGetName, FUNCTION_cuKernelGetName};
-    for (size_t i = 0; i < ARRAY_LENGTH(questions); i++) {
-        const char *text = NULL;
-        __typeof__(&cuFuncGetName) ask = backend_unseen_code(route->table, questions[i]);
-        if (ask && ask(&text, kernel) == CUDA_SUCCESS) {
-            return text;
-        }
-    }
-    return NULL;
-}
-
 uint32_t kernel_name_after_launch(const struct route *route, CUfunction kernel)
 {
     /* A hook may have answered in the driver's place. */
     if (kernel == last_accepted) {
-        remember(kernel, ask_driver(route, kernel));
+        remember(kernel, backend_kernel_name(route->table, kernel));
     }
     bool is_current;
     return kernel_name_known(kernel, &is_current);

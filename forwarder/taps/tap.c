@@ -2,9 +2,12 @@
 
 #include "backend.h"
 #include "call_arguments.h"
+#include "calls.h"
 #include "functions.h"
 #include "hooks.h"
 #include "kernel_names.h"
+#include "quick_clock.h"
+#include "recorder.h"
 #include "trace.h"
 
 THREAD_LOCAL const struct route *tap_route;
@@ -26,7 +29,11 @@ static CUresult tap_unknown(ANY_ARGUMENTS(uint64_t, double, struct stack_words))
     any_function *code = (any_function *)backend_code(route);
     struct traced_call traced;
     bool is_traced = tap_own_calls == 0 && trace_begin(&traced, route, NULL);
+    int64_t start = quick_clock_ns();
     CUresult result = code ? code(ANY_ARGUMENTS(, , )) : backend_refuse(route);
+    if (recorder_is_on) {
+        recorder_unknown_call(route, start, result);
+    }
     if (is_traced) {
         trace_end(&traced, result);
     }
@@ -41,9 +48,10 @@ void *tap_entry_for(const struct route *route)
         return NULL;
     }
     if (route->function >= DESCRIBED_FUNCTION_COUNT || !tap_table[route->function].entry) {
-        return trace_wants(route->function) ? (void *)tap_unknown : NULL;
+        return recorder_is_on || trace_wants(route->function) ? (void *)tap_unknown : NULL;
     }
-    bool is_wanted = trace_wants(route->function) || hooks_want(route->function) ||
+    bool is_wanted = recorder_is_on || trace_wants(route->function) ||
+                     hooks_want(route->function) ||
                      (trace_is_on() && kernel_names_want(route->function));
     return is_wanted ? tap_table[route->function].entry : NULL;
 }
@@ -69,7 +77,8 @@ CUresult tap_call_backend(const struct route *route, void *arguments)
     /* The driver may call back into the program, whose calls are not a hook's. */
     unsigned int own_calls = tap_own_calls;
     tap_own_calls = 0;
-    CUresult result = tap_table[route->function].invoke(code, arguments);
+    CUresult result = recorder_is_on ? recorder_call(route, code, arguments)
+                                     : call_invokers[route->function](code, arguments);
     tap_own_calls = own_calls;
     if (result == CUDA_SUCCESS) {
         note_success(route, arguments);

@@ -1,8 +1,8 @@
 /* The typed way through the client, for the functions that are traced or hooked:
  *
- *     trace -> hooks -> backend
+ *     trace -> hooks -> recorder -> backend
  *
- * A hook's own calls go straight to the backend.
+ * A hook's own calls begin at the recorder.
  */
 #ifndef CUPATCH_TAP_H
 #define CUPATCH_TAP_H
@@ -15,7 +15,6 @@
 struct tap_description {
     /* Has the function's own signature. NULL if that is not known. */
     void *entry;
-    CUresult (*invoke)(void *code, const void *arguments);
     /* Each appends to a trace's record, and returns the new end. May be NULL. */
     char *(*capture_inputs)(char *next, const void *arguments);
     char *(*capture_outputs)(char *next, const void *arguments);

@@ -13,7 +13,12 @@
 
 #define TRACE_MAGIC "\211cupatch trace\r\n"
 
-enum { TRACE_VERSION = 1, TRACE_CHUNK_MARK = 0x4b4e4843, MAX_CAPTURE_BYTES = 1024 };
+enum {
+    TRACE_VERSION = 1,
+    TRACE_CHUNK_MARK = 0x4b4e4843,
+    MAX_CAPTURE_BYTES = 1024,
+    MAX_CAPTURES = 8
+};
 
 struct trace_header {
     char magic[16];
@@ -63,6 +68,15 @@ struct trace_name {
 };
 
 enum trace_name_kind { NAME_OF_KERNEL = 1, NAME_OF_FUNCTION = 2 };
+
+/* `run` may be NULL. */
+struct trace_header trace_make_header(size_t size, const char *run);
+/* For the caller to free; NULL if memory has run out. */
+struct trace_name *trace_make_name(enum trace_name_kind kind, uint32_t number, const char *text,
+                                   size_t *size);
+/* Writes the record of a call that is over, given its result and times. Returns the size. */
+size_t trace_describe(char *destination, uint32_t function, const void *arguments, uint64_t kernel,
+                      struct trace_record record);
 
 extern const unsigned char trace_schema[];
 extern const size_t trace_schema_size;

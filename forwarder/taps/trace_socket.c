@@ -4,10 +4,8 @@
 #include "util.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 static int connection = -1;
 static ino_t identity;
@@ -22,15 +20,13 @@ static bool is_still_ours(void)
 
 bool trace_socket_open(const char *path)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
     struct stat status;
-    connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    connection = unix_socket_to(path);
     if (connection < 0 || fstat(connection, &status) != 0) {
         return false;
     }
     identity = status.st_ino;
-    return connect(connection, (struct sockaddr *)&address, sizeof(address)) == 0;
+    return true;
 }
 
 void trace_socket_close(void)

@@ -1,6 +1,5 @@
 #include "trace_writer.h"
 
-#include "clock.h"
 #include "guard.h"
 #include "output.h"
 #include "trace_file.h"
@@ -97,25 +96,9 @@ static void give_up(void)
     writer_close();
 }
 
-static struct trace_header make_header(size_t size)
-{
-    struct timespec real;
-    clock_gettime(CLOCK_REALTIME, &real);
-    struct trace_header header = {.version = TRACE_VERSION,
-                                  .size = (uint32_t)size,
-                                  .schema_size = (uint32_t)trace_schema_size,
-                                  .pid = (uint32_t)getpid(),
-                                  .clock_offset = (real.tv_sec * SECOND) + real.tv_nsec - now_ns()};
-    memcpy(header.magic, TRACE_MAGIC, sizeof(header.magic));
-    memcpy(header.run, output.run, sizeof(header.run));
-    gethostname(header.host, sizeof(header.host) - 1);
-    snprintf(header.program, sizeof(header.program), "%s", program_invocation_short_name);
-    return header;
-}
-
 static bool open_socket(void)
 {
-    struct trace_header header = make_header(sizeof(header) + trace_schema_size);
+    struct trace_header header = trace_make_header(sizeof(header) + trace_schema_size, output.run);
     state = SOCKET_OPEN;
     return trace_socket_open(output.path) && trace_socket_write(&header, sizeof(header)) &&
            trace_socket_write(trace_schema, trace_schema_size);
@@ -123,7 +106,8 @@ static bool open_socket(void)
 
 static bool open_file(void)
 {
-    struct trace_header header = make_header(page_ceiling(sizeof(header) + trace_schema_size));
+    struct trace_header header =
+        trace_make_header(page_ceiling(sizeof(header) + trace_schema_size), output.run);
     state = FILE_OPEN;
     return trace_file_open(output.path, &header);
 }
@@ -169,14 +153,11 @@ static bool has_room(const struct place *place, size_t size)
 void writer_name(enum trace_name_kind kind, uint32_t number, const char *text)
 {
     SCOPED_GUARD;
-    size_t length = strlen(text);
-    size_t size = sizeof(struct trace_name) + length + (-length % WORD_BYTES);
-    struct trace_name *name = calloc(1, size);
+    size_t size;
+    struct trace_name *name = trace_make_name(kind, number, text, &size);
     if (!name) {
         return;
     }
-    *name = (struct trace_name){(uint16_t)(size / WORD_BYTES), (uint16_t)kind, number};
-    memcpy(name + 1, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
     if (state == SOCKET_OPEN && !trace_socket_send(0, name, size, false)) {
         give_up();
     }

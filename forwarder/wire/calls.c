@@ -48,3 +48,15 @@ bool call_decode_reply(struct codec *codec, unsigned int function, void *argumen
     }
     return finish_decoding(codec);
 }
+
+void call_encode_outputs(struct codec *codec, unsigned int function, void *arguments, int status,
+                         struct buffer *outputs)
+{
+    codec_start_encoding(codec, outputs, CODEC_ENCODE);
+    if (call_table[function].effects & EFFECT_POINTS_AT_HANDLES) {
+        visit_reply(codec, function, arguments, status);
+    } else {
+        codec->call_succeeded = status == 0;
+        codec_outputs(codec);
+    }
+}

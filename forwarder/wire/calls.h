@@ -28,6 +28,8 @@ enum call_effect {
     /* When it has succeeded, its stream has no work left. */
     EFFECT_DRAINS_STREAM = 1 << 13,
     EFFECT_ENDS_STREAM = 1 << 14,
+    /* It hands out a pointer to the driver's own list of handles. */
+    EFFECT_POINTS_AT_HANDLES = 1 << 15,
 };
 
 /* What the client has learnt from a call holds until an epoch that it depends on moves on. */
@@ -57,6 +59,13 @@ struct call_description {
 };
 
 extern const struct call_description call_table[DESCRIBED_FUNCTION_COUNT];
+
+/* Calls a driver's function with a structure of arguments. NULL outside the driver API. */
+extern CUresult (*const call_invokers[DESCRIBED_FUNCTION_COUNT])(void *code, const void *arguments);
+
+/* For recordings: the outputs, and the handles of graphs that the driver points at. */
+void call_encode_outputs(struct codec *codec, unsigned int function, void *arguments, int status,
+                         struct buffer *outputs);
 
 /* A reply uses the codec that visited its request. Each returns false if the codec failed. */
 bool call_decode_request(struct codec *codec, unsigned int function, void *arguments, char *payload,

@@ -215,11 +215,25 @@ void codec_add_output(struct codec *c, void *start, size_t size)
     add_output(c, flat_box(start, size), false);
 }
 
+/* True if the bytes are to be left out. */
+static bool list_data(struct codec *c, enum data_role role, size_t place, const struct box *box)
+{
+    if (!c->data_items || role == DATA_NONE) {
+        return false;
+    }
+    struct data_item *item = checked_memory(c, buffer_extend(c->data_items, sizeof(*item)));
+    if (item) {
+        *item = (struct data_item){role, place, *box};
+    }
+    return role != DATA_KERNEL_ARGUMENT;
+}
+
 void codec_outputs(struct codec *c)
 {
     const struct codec_output *outputs = (const struct codec_output *)c->outputs.data;
     for (size_t i = 0; i < c->outputs.size / sizeof(*outputs); i++) {
-        if (c->call_succeeded || !outputs[i].only_on_success) {
+        if (!outputs[i].only_on_success ||
+            (c->call_succeeded && !list_data(c, DATA_COPY_RESULT, i, &outputs[i].box))) {
             move_rows(c, &outputs[i].box, !outputs[i].only_on_success);
         }
     }
@@ -247,7 +261,8 @@ void codec_box(struct codec *c, struct box *box, enum codec_direction direction)
         box->row_pitch = box->width;
         box->slice_pitch = product(box->width, box->height);
     } else if (fits_message(c, 0, size) &&
-               (c->mode == CODEC_KEY ? direction == CODEC_IN : direction != CODEC_OUT)) {
+               (c->mode == CODEC_KEY ? direction == CODEC_IN : direction != CODEC_OUT) &&
+               !list_data(c, c->role, c->encoded->size, box)) {
         move_rows(c, box, false);
     }
     if (direction != CODEC_IN && codec_ok(c)) {
@@ -292,6 +307,7 @@ void codec_text(struct codec *c, void *slot)
 void codec_callback(struct codec *c, void *slot, enum callback_kind kind)
 {
     void *function = (void *)codec_number(c, (uintptr_t)slot_get(slot));
+    c->has_callback |= function != NULL;
     if (codec_decodes(c)) {
         void *wrapper = function ? c->side->wrap_callback(function, kind) : NULL;
         slot_set(slot, wrapper);

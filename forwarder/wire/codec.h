@@ -5,6 +5,9 @@
  * write, in the same order, and the reply is that memory's content. Every item is padded to 8
  * bytes.
  *
+ * Recordings store requests in this encoding: a change to an existing function's needs a new
+ * version of their format, and a migration.
+ *
  * After a failure each function does nothing and returns NULL, so visitors need no checks of their
  * own but for the pointers that they follow. A `slot` is the address of a pointer.
  */
@@ -39,6 +42,7 @@ struct codec_side {
     /* The client only. */
     enum memory_place (*place_of)(uintptr_t address);
     void (*will_read)(uintptr_t start, size_t size);
+    void (*will_write)(uintptr_t start, size_t size, bool has_gaps); /* may be NULL */
     bool (*is_capturing)(CUstream stream);
     CUresult (*borrow)(uint64_t address, size_t size);
     /* The worker only. `wrap_callback` returns NULL when it has no more room. */
@@ -56,6 +60,25 @@ struct box {
     size_t slice_pitch;
 };
 
+/* Recordings store these numbers. */
+enum data_role {
+    DATA_NONE = 0,
+    DATA_KERNEL_ARGUMENT = 1,
+    DATA_IMAGE = 2,
+    DATA_COPY_SOURCE = 3,
+    DATA_COPY_RESULT = 4,
+    DATA_HOST_WRITE = 5,
+    DATA_DEVICE_WRITE = 6,
+};
+
+/* Bytes that are the program's data, and not the API's. */
+struct data_item {
+    enum data_role role;
+    /* Where in the encoding they belong; for a copy's result, which output it is. */
+    size_t place;
+    struct box box;
+};
+
 struct codec_output {
     struct box box;
     bool only_on_success;
@@ -70,6 +93,9 @@ struct codec {
     struct buffer outputs; /* of struct codec_output */
     struct allocation *allocations;
     size_t allocated;
+    /* If set, encoding lists the data here, and leaves out all of it but kernel arguments. */
+    struct buffer *data_items;
+    enum data_role role;
 
     /* A failure: the call's result, and the reason if the driver would not have refused too. */
     CUresult refusal;
@@ -87,6 +113,7 @@ struct codec {
     bool copies_host_to_host;
     bool makes_graph_node;
     bool must_keep_request;
+    bool has_callback;
     int output_file;
 };
 
@@ -152,6 +179,10 @@ void codec_text(struct codec *c, void *slot);
 void codec_callback(struct codec *c, void *slot, enum callback_kind kind);
 /* When decoding, the box is filled in: its rows lie one after another. */
 void codec_box(struct codec *c, struct box *box, enum codec_direction direction);
+
+/* Visits data with a role. */
+#define CODEC_DATA(c, data_role, visit)                                                            \
+    ((c)->role = (data_role), (void)(visit), (c)->role = DATA_NONE)
 
 /* Zeroed memory that lives as long as the codec, or as whatever takes its allocations. */
 void *codec_allocate(struct codec *c, size_t size);

@@ -25,6 +25,10 @@ static enum carriage choose_carriage(struct codec *c, const struct box *box, boo
     if (place == PLACE_HOST && direction == CODEC_IN && c->mode == CODEC_ENCODE) {
         c->side->will_read((uintptr_t)box->start, span_of(box));
     }
+    if (place == PLACE_HOST && direction == CODEC_OUT && c->side->will_write) {
+        c->side->will_write((uintptr_t)box->start, span_of(box),
+                            span_of(box) != box->width * box->height * box->depth);
+    }
     if (place != PLACE_PAGEABLE) {
         return BY_ADDRESS;
     }
@@ -54,7 +58,7 @@ static enum carriage carry(struct codec *c, struct box *box, bool is_null,
     /* Otherwise the driver has staged a pageable source by the time that it returns. */
     c->must_wait_for_stream |= c->stream && (direction == CODEC_OUT || c->reads_source_late);
     if (c->mode != CODEC_KEY || direction == CODEC_OUT) {
-        codec_box(c, box, direction);
+        CODEC_DATA(c, DATA_COPY_SOURCE, codec_box(c, box, direction));
     }
     return BY_CONTENT;
 }

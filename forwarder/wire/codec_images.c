@@ -80,7 +80,7 @@ size_t codec_image_size(struct codec *c, const char *image)
 static void visit_plain_image(struct codec *c, void *slot)
 {
     const char *image = codec_decodes(c) ? NULL : slot_get(slot);
-    codec_blob(c, slot, image ? codec_image_size(c, image) : 0);
+    CODEC_DATA(c, DATA_IMAGE, codec_blob(c, slot, image ? codec_image_size(c, image) : 0));
 }
 
 static void visit_wrapper(struct codec *c, void *slot)
@@ -131,7 +131,7 @@ void codec_link_input(struct codec *c, void *slot, size_t size)
         visit_wrapper(c, slot);
         return;
     }
-    codec_array(c, slot, size, 1, CODEC_IN);
+    CODEC_DATA(c, DATA_IMAGE, codec_array(c, slot, size, 1, CODEC_IN));
     /* The driver reads PTX up to a zero, which programs often leave out of `size`. */
     if (codec_number(c, 0) != 0) {
         codec_malformed(c);
@@ -166,7 +166,7 @@ static void *visit_content(struct codec *c, int fd, size_t *size)
             codec_refuse(c, CUDA_ERROR_OPERATING_SYSTEM, "its file cannot be read");
         }
     }
-    *size = codec_blob(c, (void *)&content, *size);
+    CODEC_DATA(c, DATA_IMAGE, *size = codec_blob(c, (void *)&content, *size));
     return codec_ok(c) ? content : NULL;
 }
 

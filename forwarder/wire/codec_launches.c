@@ -18,7 +18,8 @@ static size_t argument_count(struct codec *c, CUfunction function, const uint32_
     if (!codec_decodes(c) && codec_ok(c)) {
         CUresult result = c->side->kernel_layout(function, &count, sizes);
         if (result != CUDA_SUCCESS) {
-            codec_refuse(c, result, NULL);
+            bool is_too_old = c->data_items && result == CUDA_ERROR_NOT_SUPPORTED;
+            codec_refuse(c, result, is_too_old ? "that takes driver 550 or later" : NULL);
         }
     }
     size_t agreed = codec_number(c, count);
@@ -40,7 +41,8 @@ static void visit_list(struct codec *c, CUfunction function, void *slot)
     }
     void **values = slot_get(slot);
     for (size_t i = 0; values && i < count; i++) {
-        codec_blob(c, (void *)&values[i], sizes ? sizes[i] : 0);
+        CODEC_DATA(c, DATA_KERNEL_ARGUMENT,
+                   codec_blob(c, (void *)&values[i], sizes ? sizes[i] : 0));
     }
 }
 
@@ -77,7 +79,8 @@ static void visit_extra(struct codec *c, void *slot)
         read_extra(c, slot_get(slot), &bytes, &size);
     }
     size = codec_number(c, size);
-    codec_array(c, (void *)&bytes, c->mode == CODEC_KEY ? 0 : size, 1, CODEC_IN);
+    CODEC_DATA(c, DATA_KERNEL_ARGUMENT,
+               codec_array(c, (void *)&bytes, c->mode == CODEC_KEY ? 0 : size, 1, CODEC_IN));
     if (codec_decodes(c)) {
         struct packed_arguments *packed = codec_allocate(c, sizeof(*packed));
         if (packed) {

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 
-enum { MAX_USUAL_SIZE = 8 };
+enum { MAX_USUAL_SIZE = 8, MIN_BYTES_PER_THREAD = 1 << 19 };
 
 bool start_thread(void *(*run)(void *), void *argument)
 {
@@ -86,4 +86,31 @@ size_t crew_part_start(size_t size, size_t part, size_t parts)
     /* Not the machine's page size: both ends must cut in the same places. */
     enum { GRAIN = 4096 };
     return part == parts ? size : size / parts / GRAIN * GRAIN * part;
+}
+
+struct move {
+    char *to;
+    const char *from;
+    size_t size;
+    size_t parts;
+};
+
+static void move_part(void *job, size_t part)
+{
+    const struct move *move = job;
+    size_t start = crew_part_start(move->size, part, move->parts);
+    memcpy(move->to + start, move->from + start,
+           crew_part_start(move->size, part + 1, move->parts) - start);
+}
+
+void crew_copy(struct crew *crew, void *to, const void *from, size_t size)
+{
+    struct move move = {to, from, size, size / MIN_BYTES_PER_THREAD};
+    if (move.parts < 2) {
+        memcpy(to, from, size);
+        return;
+    }
+    move.parts = smaller(move.parts, crew_usual_size());
+    crew_grow(crew, move.parts);
+    crew_run(crew, move.parts, move_part, &move);
 }

@@ -29,6 +29,9 @@ bool crew_grow(struct crew *crew, size_t size);
 /* Returns when all parts are done. They run at the same time if there are as many members. */
 void crew_run(struct crew *crew, size_t parts, void (*work)(void *job, size_t part), void *job);
 
+/* memcpy, shared out if it is large. */
+void crew_copy(struct crew *crew, void *to, const void *from, size_t size);
+
 /* Where a part of `size` bytes begins. The parts are whole pages, but for the last. */
 size_t crew_part_start(size_t size, size_t part, size_t parts);
 

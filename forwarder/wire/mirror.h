@@ -14,7 +14,7 @@ struct region {
     uintptr_t start;
     uintptr_t end;
     enum region_kind kind;
-    unsigned int flags; /* of cuMemHostAlloc */
+    unsigned int flags; /* for its owner's use */
     char *twin;         /* from the start of the first page */
     bool is_tracked;
 };
@@ -45,6 +45,8 @@ void mirror_remove(struct mirror *mirror, uintptr_t start);
 /* The first region that ends after `address`; its kind is REGION_NONE if there is none. */
 struct region mirror_next(struct mirror *mirror, uintptr_t address);
 struct region mirror_next_locked(const struct mirror *mirror, uintptr_t address);
+/* Its place in the list. */
+size_t mirror_position(const struct mirror *mirror, uintptr_t address);
 /* The region that holds `address`, likewise. */
 struct region mirror_find(struct mirror *mirror, uintptr_t address);
 

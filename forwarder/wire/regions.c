@@ -61,7 +61,7 @@ static size_t twin_size(const struct region *region)
     return page_ceiling(region->end) - page_floor(region->start);
 }
 
-static size_t position_of(const struct mirror *mirror, uintptr_t address)
+size_t mirror_position(const struct mirror *mirror, uintptr_t address)
 {
     size_t low = 0;
     size_t high = mirror->count;
@@ -78,7 +78,7 @@ static size_t position_of(const struct mirror *mirror, uintptr_t address)
 
 struct region mirror_next_locked(const struct mirror *mirror, uintptr_t address)
 {
-    size_t position = position_of(mirror, address);
+    size_t position = mirror_position(mirror, address);
     return position < mirror->count ? mirror->regions[position] : (struct region){0};
 }
 
@@ -116,7 +116,7 @@ static bool insert(struct mirror *mirror, struct region region, const struct reg
         }
         mirror->mirrored++;
     }
-    size_t position = position_of(mirror, region.start);
+    size_t position = mirror_position(mirror, region.start);
     memmove(regions + position + 1, regions + position,
             (mirror->count++ - position) * sizeof(region));
     regions[position] = region;
@@ -151,7 +151,7 @@ bool mirror_add(struct mirror *mirror, struct region region)
     SCOPED_WRITING(&mirror->lock);
     bool kept = true;
     size_t position;
-    while ((position = position_of(mirror, region.start)) < mirror->count &&
+    while ((position = mirror_position(mirror, region.start)) < mirror->count &&
            mirror->regions[position].start < region.end) {
         struct region old = take_out(mirror, position);
         kept &= keep_part(mirror, &old, old.start, region.start);
@@ -164,7 +164,7 @@ bool mirror_add(struct mirror *mirror, struct region region)
 void mirror_remove(struct mirror *mirror, uintptr_t start)
 {
     SCOPED_WRITING(&mirror->lock);
-    size_t position = position_of(mirror, start);
+    size_t position = mirror_position(mirror, start);
     if (position < mirror->count && mirror->regions[position].start == start) {
         struct region region = take_out(mirror, position);
         drop_twin(mirror, &region);

@@ -1,0 +1,156 @@
+#include "channel.h"
+
+#include "clock.h"
+#include "crew.h"
+#include "descriptors.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+enum {
+    RING_BYTES = 64 << 20,
+    MAX_ENTRY_BYTES = RING_BYTES / 4,
+    /* A whole number of the file's pieces. */
+    DATA_BYTES = 8 << 20,
+    ALIGNMENT = 8,
+    MAX_IDLE_MS = 60000,
+};
+
+struct shared {
+    _Alignas(64) _Atomic uint64_t written;
+    _Alignas(64) _Atomic uint64_t read;
+    _Atomic uint64_t reader_has_left;
+    _Alignas(4096) char bytes[RING_BYTES];
+};
+
+struct entry_header {
+    uint32_t size;
+    uint32_t kind;
+};
+
+static struct shared *ring;
+static struct crew copiers;
+
+bool channel_open(const char *socket_path)
+{
+    SCOPED_FD int memory = memfd_create("cupatch-recording", MFD_CLOEXEC);
+    SCOPED_FD int collector = unix_socket_to(socket_path);
+    void *mapped = memory >= 0 && collector >= 0 && ftruncate(memory, sizeof(*ring)) == 0
+                       ? mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0)
+                       : MAP_FAILED;
+    if (mapped == MAP_FAILED || !descriptors_send(collector, &memory, 1)) {
+        warn("process %d is not recorded: `cupatch record` cannot be reached (%s).", getpid(),
+             strerror(errno));
+        return false;
+    }
+    madvise(mapped, sizeof(*ring), MADV_DONTFORK);
+    madvise(mapped, sizeof(*ring), MADV_DONTDUMP);
+    ring = mapped;
+    return true;
+}
+
+void channel_forget(void)
+{
+    ring = NULL;
+    memset(&copiers, 0, sizeof(copiers));
+}
+
+bool channel_is_open(void)
+{
+    return ring != NULL;
+}
+
+static bool wait_for_room(size_t size)
+{
+    uint64_t last_read = 0;
+    for (int idle_ms = 0; !ring->reader_has_left && idle_ms < MAX_IDLE_MS; idle_ms++) {
+        uint64_t read = ring->read;
+        if (ring->written + size - read <= RING_BYTES) {
+            return true;
+        }
+        idle_ms = read == last_read ? idle_ms : 0;
+        last_read = read;
+        sleep_ns(MILLISECOND);
+    }
+    warn("`cupatch record` has stopped, so process %d runs on unrecorded.", getpid());
+    ring = NULL;
+    return false;
+}
+
+static size_t whole_size(size_t body_size)
+{
+    return sizeof(struct entry_header) + body_size + (-body_size % ALIGNMENT);
+}
+
+static struct entry_header *next_entry(void)
+{
+    return (struct entry_header *)(ring->bytes + (ring->written % RING_BYTES));
+}
+
+static void commit(void)
+{
+    atomic_store_explicit(&ring->written, ring->written + whole_size(next_entry()->size),
+                          memory_order_release);
+}
+
+/* An entry never wraps round. */
+static char *reserve(enum entry_kind kind, size_t size)
+{
+    size_t left = ring ? RING_BYTES - (ring->written % RING_BYTES) : 0;
+    bool must_skip = whole_size(size) > left;
+    if (!ring || !wait_for_room(whole_size(size) + (must_skip ? left : 0))) {
+        return NULL;
+    }
+    if (must_skip) {
+        *next_entry() = (struct entry_header){(uint32_t)(left - whole_size(0)), ENTRY_SKIP};
+        commit();
+    }
+    *next_entry() = (struct entry_header){(uint32_t)size, kind};
+    return (char *)(next_entry() + 1);
+}
+
+bool channel_put(enum entry_kind kind, const struct entry_part *parts, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        size += parts[i].size;
+    }
+    char *next = size <= MAX_ENTRY_BYTES ? reserve(kind, size) : NULL;
+    if (next) {
+        for (size_t i = 0; i < count; i++) {
+            next = mempcpy(next, parts[i].bytes, parts[i].size);
+        }
+        commit();
+    }
+    return size <= MAX_ENTRY_BYTES;
+}
+
+static void pack(char *destination, const struct box *box, size_t start, size_t end)
+{
+    for (size_t size; start < end; start += size, destination += size) {
+        size_t row = start / box->width;
+        size_t column = start % box->width;
+        size = smaller(box->width - column, end - start);
+        crew_copy(&copiers, destination,
+                  box->start + (row / box->height * box->slice_pitch) +
+                      (row % box->height * box->row_pitch) + column,
+                  size);
+    }
+}
+
+void channel_put_data(enum data_role role, uint64_t place, const struct box *box)
+{
+    bool is_address = role == DATA_HOST_WRITE || role == DATA_DEVICE_WRITE;
+    size_t total = box->width * box->height * box->depth;
+    for (size_t start = 0; start < total; start += DATA_BYTES) {
+        uint64_t header[] = {role, place + (is_address ? start : 0)};
+        size_t size = smaller(total - start, DATA_BYTES);
+        char *body = reserve(ENTRY_DATA, sizeof(header) + size);
+        if (!body) {
+            return;
+        }
+        pack(mempcpy(body, header, sizeof(header)), box, start, start + size);
+        commit();
+    }
+}

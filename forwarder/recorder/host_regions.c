@@ -1,0 +1,285 @@
+#include "host_regions.h"
+
+#include "call_arguments.h"
+#include "calls.h"
+#include "channel.h"
+#include "mirror.h"
+#include "own_memory.h"
+#include "recorder.h"
+
+enum { BLOCK_BYTES = 4096, PIECE_BYTES = 1 << 16, MAX_SEARCHED_BYTES = 1 << 16 };
+/* A region's `flags`. */
+enum { IS_HIDDEN = 1, IS_IN_GRAPH = 2, HAS_TWIN = 4 };
+
+struct touch {
+    uintptr_t start;
+    size_t size;
+    unsigned int kinds;
+};
+
+/* Only its list and its twins are used. */
+static struct mirror regions;
+
+void host_regions_restart_in_child(void)
+{
+    memset(&regions, 0, sizeof(regions));
+}
+
+static struct region *region_at(uintptr_t address)
+{
+    size_t position = mirror_position(&regions, address);
+    return position < regions.count && regions.regions[position].start <= address
+               ? &regions.regions[position]
+               : NULL;
+}
+
+static void add(uint32_t function, uintptr_t start, size_t size, enum region_kind kind)
+{
+    if (size > 0 &&
+        !mirror_add(&regions, (struct region){.start = start, .end = start + size, .kind = kind})) {
+        recorder_note(function, REPLAY_STOPS, "there is no memory to follow its memory with");
+    }
+}
+
+/* Zero if the driver does not know the address. */
+static unsigned int memory_type(uintptr_t address)
+{
+    unsigned int type = 0;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    OWN_CALL(cuPointerGetAttributes, 1, &attribute, (void *[]){&type}, address);
+    return type;
+}
+
+static void forget_freed(void)
+{
+    for (size_t i = regions.count; i-- > 0;) {
+        if (regions.regions[i].kind != REGION_BORROWED &&
+            memory_type(regions.regions[i].start) == 0) {
+            mirror_remove(&regions, regions.regions[i].start);
+        }
+    }
+}
+
+void host_regions_observe(uint32_t function, const void *arguments)
+{
+    const struct arguments_cuMemAllocHost_v2 *pinned = arguments;
+    const struct arguments_cuMemHostRegister_v2 *registered = arguments;
+    const struct arguments_cuMemAllocManaged *managed = arguments;
+    switch (tap_table[function].plain_function) {
+    case FUNCTION_cuMemHostAlloc:
+    case FUNCTION_cuMemAllocHost_v2:
+        add(function, (uintptr_t)*pinned->pp, pinned->bytesize, REGION_PINNED);
+        break;
+    case FUNCTION_cuMemHostRegister:
+    case FUNCTION_cuMemHostRegister_v2:
+        add(function, (uintptr_t)registered->p, registered->bytesize, REGION_REGISTERED);
+        break;
+    case FUNCTION_cuMemAllocManaged:
+        add(function, *managed->dptr, managed->bytesize, REGION_MANAGED);
+        break;
+    case FUNCTION_cuMemFreeHost:
+    case FUNCTION_cuMemHostUnregister:
+    case FUNCTION_cuMemFree_v2:
+    case FUNCTION_cuMemFreeAsync:
+        mirror_remove(&regions, (uintptr_t)slot_get(arguments));
+        break;
+    default:
+        if (call_table[function].effects & EFFECT_ENDS_CONTEXT) {
+            forget_freed();
+        }
+    }
+}
+
+const char *host_regions_why_unseen(uint32_t function, const void *arguments)
+{
+    const struct arguments_cuMemSetAccess *access = arguments;
+    const struct arguments_cuMemAllocFromPoolAsync *pooled = arguments;
+    bool is_on_host = tap_table[function].plain_function == FUNCTION_cuMemAllocFromPoolAsync &&
+                      memory_type(*pooled->dptr) == CU_MEMORYTYPE_HOST;
+    for (size_t i = 0; function == FUNCTION_cuMemSetAccess && i < access->count; i++) {
+        is_on_host |= access->desc[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+    }
+    return is_on_host ? "the host's writes to that kind of memory are not followed" : NULL;
+}
+
+enum memory_place host_regions_place(uintptr_t address)
+{
+    const struct region *region = region_at(address);
+    if (region && region->kind != REGION_BORROWED) {
+        return region->kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
+    }
+    return memory_type(address) == 0 ? PLACE_PAGEABLE : PLACE_DEVICE;
+}
+
+void host_regions_borrow(uintptr_t start, size_t size)
+{
+    const struct region *region = region_at(start);
+    if (!region || region->end < start + size) {
+        add(FUNCTION_cuGraphLaunch, start, size, REGION_BORROWED);
+        channel_put(ENTRY_REGION,
+                    &(struct entry_part){(uint64_t[]){start, size}, 2 * sizeof(uint64_t)}, 1);
+    }
+    /* Its older neighbours have been cut anew. */
+    for (size_t i = 0; i < regions.count; i++) {
+        regions.regions[i].flags |= regions.regions[i].kind == REGION_BORROWED ? IS_IN_GRAPH : 0;
+    }
+}
+
+static struct region *region_pointed_at(const char *word)
+{
+    struct region *region = region_at((uintptr_t)slot_get(word));
+    return region && region->kind != REGION_BORROWED ? region : NULL;
+}
+
+void host_regions_find_hidden(const char *bytes, size_t size)
+{
+    size = regions.count > 0 && size <= MAX_SEARCHED_BYTES ? size : 0;
+    for (size_t offset = 0; offset + sizeof(void *) <= size; offset += sizeof(void *)) {
+        struct region *region = region_pointed_at(bytes + offset);
+        if (region) {
+            region->flags |= IS_HIDDEN;
+        }
+    }
+}
+
+void touches_init(struct touches *touches)
+{
+    buffer_init(&touches->list);
+    touches->runs_kernels = false;
+}
+
+void touches_deinit(struct touches *touches)
+{
+    buffer_deinit(&touches->list);
+}
+
+#define FOR_EACH(touch, touches)                                                                   \
+    for (const struct touch *(touch) = (const struct touch *)(touches)->list.data;                 \
+         (const char *)(touch) < (touches)->list.data + (touches)->list.size; (touch)++)
+
+void touches_add(struct touches *touches, uintptr_t start, size_t size, unsigned int kinds)
+{
+    const struct region *region = region_at(start);
+    if (region) {
+        struct touch touch = {start, smaller(size, region->end - start), kinds};
+        buffer_append(&touches->list, &touch, sizeof(touch));
+    }
+}
+
+static void add_whole(struct touches *touches, const struct region *region)
+{
+    FOR_EACH(touch, touches)
+    {
+        if (touch->start >= region->start && touch->start < region->end) {
+            return;
+        }
+    }
+    touches_add(touches, region->start, SIZE_MAX, TOUCH_ALL);
+}
+
+void touches_find(struct touches *touches, const char *request, size_t size)
+{
+    for (size_t offset = 0; regions.count > 0 && offset < size; offset += sizeof(void *)) {
+        const struct region *region = region_pointed_at(request + offset);
+        if (region) {
+            add_whole(touches, region);
+        }
+    }
+}
+
+void touches_add_unseen(struct touches *touches, bool runs_graph)
+{
+    touches->runs_kernels = true;
+    for (size_t i = 0; i < regions.count; i++) {
+        if (regions.regions[i].flags & (IS_HIDDEN | (runs_graph ? IS_IN_GRAPH : 0))) {
+            add_whole(touches, &regions.regions[i]);
+        }
+    }
+}
+
+void touches_leave_to_graphs(struct touches *touches)
+{
+    FOR_EACH(touch, touches)
+    {
+        struct region *region = region_at(touch->start);
+        if (region) {
+            region->flags |= IS_IN_GRAPH;
+        }
+    }
+    touches->list.size = 0;
+}
+
+bool touches_include_writes(const struct touches *touches)
+{
+    unsigned int kinds = 0;
+    FOR_EACH(touch, touches)
+    {
+        kinds |= touch->kinds;
+    }
+    return kinds & (TOUCH_WRITES | TOUCH_ALL);
+}
+
+static char *twin_of(const struct region *region, uintptr_t address)
+{
+    return region->twin + (address - page_floor(region->start));
+}
+
+static void put(enum data_role role, uintptr_t address, char *bytes, size_t size)
+{
+    channel_put_data(role, address, &(struct box){bytes, size, 1, 1, size, size});
+    if (role == DATA_HOST_WRITE) {
+        size_t skipped = smaller(-address % sizeof(void *), size);
+        host_regions_find_hidden(bytes + skipped, size - skipped);
+    }
+}
+
+/* The program may have unmapped memory that is its own. */
+static const char *content_of(const struct region *region, uintptr_t address, size_t size,
+                              char *copy)
+{
+    if (region->kind == REGION_PINNED || region->kind == REGION_MANAGED) {
+        return (const char *)address;
+    }
+    return own_memory_read(copy, address, size) ? copy : twin_of(region, address);
+}
+
+static void put_changes(struct region *region, enum data_role role)
+{
+    char copy[BLOCK_BYTES];
+    uintptr_t run = region->start;
+    for (uintptr_t block = run, end; block < region->end; block = end) {
+        end = smaller((block | (BLOCK_BYTES - 1)) + 1, region->end);
+        const char *content = content_of(region, block, end - block, copy);
+        bool has_changed = !(region->flags & HAS_TWIN) ||
+                           memcmp(content, twin_of(region, block), end - block) != 0;
+        if (has_changed) {
+            memmove(twin_of(region, block), content, end - block);
+        }
+        if (!has_changed || end == region->end || end - run >= PIECE_BYTES - BLOCK_BYTES) {
+            put(role, run, twin_of(region, run), (has_changed ? end : block) - run);
+            run = end;
+        }
+    }
+    region->flags |= HAS_TWIN;
+}
+
+void touches_record(struct touches *touches, enum data_role role)
+{
+    unsigned int wanted = role == DATA_HOST_WRITE ? TOUCH_READS : TOUCH_WRITES;
+    /* The list grows if what is written holds the addresses of further regions. */
+    for (size_t i = 0; i < touches->list.size / sizeof(struct touch); i++) {
+        struct touch touch = ((const struct touch *)touches->list.data)[i];
+        struct region *region = region_at(touch.start);
+        if (region && touch.kinds & TOUCH_ALL) {
+            put_changes(region, role);
+            if (role == DATA_HOST_WRITE && touches->runs_kernels) {
+                touches_add_unseen(touches, false);
+            }
+        } else if (region && touch.kinds & wanted) {
+            put(role, touch.start, (char *)touch.start, touch.size);
+            if (region->flags & HAS_TWIN) {
+                memcpy(twin_of(region, touch.start), (const void *)touch.start, touch.size);
+            }
+        }
+    }
+}

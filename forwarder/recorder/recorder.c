@@ -1,0 +1,417 @@
+#include "recorder.h"
+
+#include "call_arguments.h"
+#include "calls.h"
+#include "channel.h"
+#include "clock.h"
+#include "functions.h"
+#include "host_regions.h"
+#include "kernels.h"
+#include "quick_clock.h"
+#include "unnoticed.h"
+#include "zones.h"
+
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#define MAX_ORDER_WAIT SECOND
+#define MAX_DRAIN_TIME (10 * SECOND)
+enum { MAX_DESCRIPTION_BYTES = 512 + (MAX_CAPTURES * MAX_CAPTURE_BYTES) };
+
+struct call {
+    uint32_t function;
+    void *arguments;
+    int64_t start;
+    int64_t end;
+    CUresult result;
+    bool is_encoded;
+    struct codec codec;
+    struct buffer request;
+    struct buffer data_items;
+    struct touches touches;
+};
+
+bool recorder_is_on;
+const struct route_table *recorder_table;
+
+static char socket_path[128];
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+/* Held across a call, so that calls are recorded in the order in which the driver saw them. */
+static pthread_mutex_t order_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct {
+    bool has_opened;
+    bool has_begun_capture;
+    bool has_stopped_draining;
+    void *codes[DESCRIBED_FUNCTION_COUNT];
+    bool is_named[MAX_FUNCTIONS];
+} state;
+static THREAD_LOCAL uint32_t thread_id;
+static THREAD_LOCAL struct touches *current_touches;
+
+void recorder_init(const char *path)
+{
+    snprintf(socket_path, sizeof(socket_path), "%s", path);
+    recorder_is_on = true;
+}
+
+void recorder_restart_in_child(void)
+{
+    static const pthread_mutex_t fresh = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    memcpy((void *)&lock, &fresh, sizeof(fresh));
+    memcpy((void *)&order_lock, &fresh, sizeof(fresh));
+    memset(&state, 0, sizeof(state));
+    thread_id = 0;
+    channel_forget();
+    kernels_restart_in_child();
+    host_regions_restart_in_child();
+}
+
+void *recorder_driver_code(uint32_t function)
+{
+    if (!state.codes[function]) {
+        state.codes[function] = backend_unseen_code(recorder_table, function);
+    }
+    return state.codes[function];
+}
+
+void recorder_note(uint32_t function, enum shortfall shortfall, const char *reason)
+{
+    uint32_t header[] = {function, shortfall};
+    channel_put(ENTRY_NOTE,
+                (struct entry_part[]){{header, sizeof(header)}, {reason, strlen(reason)}}, 2);
+}
+
+static bool is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return state.has_begun_capture && stream &&
+           OWN_CALL(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+static void will_read(uintptr_t start, size_t size)
+{
+    touches_add(current_touches, start, size, TOUCH_READS);
+}
+
+static void will_write(uintptr_t start, size_t size, bool has_gaps)
+{
+    /* What lies in the gaps must be the same in a replay, since it is compared too. */
+    touches_add(current_touches, start, size, TOUCH_WRITES | (has_gaps ? TOUCH_READS : 0));
+}
+
+static CUresult borrow(uint64_t address, size_t size)
+{
+    host_regions_borrow(address, size);
+    touches_add(current_touches, address, size, TOUCH_ALL);
+    return CUDA_SUCCESS;
+}
+
+static void *same_callback(void *function)
+{
+    return function;
+}
+
+static const struct codec_side recorder_side = {
+    .kernel_layout = kernels_layout,
+    .place_of = host_regions_place,
+    .will_read = will_read,
+    .will_write = will_write,
+    .is_capturing = is_capturing,
+    .borrow = borrow,
+    .unwrap_callback = same_callback,
+};
+
+static bool open_once(const struct route *route)
+{
+    if (route->table != recorder_table) {
+        recorder_table = route->table;
+        memset((void *)state.codes, 0, sizeof(state.codes));
+    }
+    if (!state.has_opened && channel_open(socket_path)) {
+        struct trace_header header = trace_make_header(sizeof(header) + trace_schema_size, NULL);
+        channel_put(
+            ENTRY_HEADER,
+            (struct entry_part[]){{&header, sizeof(header)}, {trace_schema, trace_schema_size}}, 2);
+    }
+    state.has_opened = true;
+    return channel_is_open();
+}
+
+static void call_init(struct call *call, uint32_t function, void *arguments)
+{
+    call->function = function;
+    call->arguments = arguments;
+    call->is_encoded = false;
+    codec_init(&call->codec, &recorder_side);
+    buffer_init(&call->request);
+    buffer_init(&call->data_items);
+    touches_init(&call->touches);
+    call->codec.data_items = &call->data_items;
+}
+
+static void call_deinit(struct call *call)
+{
+    codec_deinit(&call->codec);
+    buffer_deinit(&call->request);
+    buffer_deinit(&call->data_items);
+    touches_deinit(&call->touches);
+}
+
+static void encode(struct call *call)
+{
+    if (call->is_encoded || !call->arguments || !call_table[call->function].request) {
+        return;
+    }
+    call->is_encoded = true;
+    current_touches = &call->touches;
+    codec_start_encoding(&call->codec, &call->request, CODEC_ENCODE);
+    call_table[call->function].request(&call->codec, call->arguments);
+}
+
+/* Before a call that lets the GPU at host memory: what the program has written there. */
+static void record_host_writes(struct call *call)
+{
+    encode(call);
+    if (!codec_ok(&call->codec)) {
+        return;
+    }
+    touches_find(&call->touches, call->request.data, call->request.size);
+    if (is_capturing(call->codec.work_stream)) {
+        touches_leave_to_graphs(&call->touches);
+        return;
+    }
+    if (function_table[call->function].category == CATEGORY_LAUNCH) {
+        touches_add_unseen(&call->touches, call_table[call->function].effects & EFFECT_RUNS_GRAPH);
+    }
+    touches_record(&call->touches, DATA_HOST_WRITE);
+}
+
+/* What the GPU writes can only be told from what the program writes if they take turns. */
+static void drain(const struct call *call)
+{
+    CUresult (*query)(CUstream) = NULL;
+    if (call->codec.must_wait_for_stream || touches_include_writes(&call->touches)) {
+        SCOPED_LOCK(&lock);
+        query = state.has_stopped_draining ? NULL : recorder_driver_code(FUNCTION_cuStreamQuery);
+    }
+    int64_t start = query ? now_ns() : 0;
+    while (query && query(call->codec.work_stream) == CUDA_ERROR_NOT_READY) {
+        int64_t waited = now_ns() - start;
+        if (waited > MAX_DRAIN_TIME) {
+            SCOPED_LOCK(&lock);
+            state.has_stopped_draining = true;
+            recorder_note(
+                call->function, REPLAY_STOPS,
+                "it uses host memory, and has run for 10 seconds or waits for the program");
+            return;
+        }
+        if (waited > MILLISECOND) {
+            sleep_ns(waited / 16);
+        }
+    }
+}
+
+/* A wait that fails is the outcome of the work before it, which a replay should meet too. */
+static bool is_replayed(const struct call *call)
+{
+    return call->result == CUDA_SUCCESS ||
+           (call->arguments && call->result != CUDA_ERROR_NOT_READY &&
+            (function_table[call->function].category == CATEGORY_SYNC ||
+             starts_with(function_table[call->function].name, "cuMemcpyDtoH")));
+}
+
+static const char *why_not_recorded(const struct call *call)
+{
+    if (call->function >= DESCRIBED_FUNCTION_COUNT) {
+        return "it is newer than this release of cupatch";
+    }
+    if (function_table[call->function].why_not_recorded) {
+        return function_table[call->function].why_not_recorded;
+    }
+    if (codec_ok(&call->codec)) {
+        return host_regions_why_unseen(call->function, call->arguments);
+    }
+    return call->codec.reason ? call->codec.reason : "its arguments cannot be read";
+}
+
+static void put_data(struct call *call, struct buffer *kernel_arguments)
+{
+    const struct data_item *items = (const struct data_item *)call->data_items.data;
+    for (size_t i = 0; i < call->data_items.size / sizeof(*items); i++) {
+        if (items[i].role == DATA_KERNEL_ARGUMENT) {
+            uint32_t place[] = {(uint32_t)items[i].place, (uint32_t)items[i].box.width};
+            buffer_append(kernel_arguments, place, sizeof(place));
+        } else if (call->result == CUDA_SUCCESS) {
+            channel_put_data(items[i].role, items[i].place, &items[i].box);
+            if (items[i].role == DATA_COPY_SOURCE) {
+                host_regions_find_hidden(items[i].box.start, items[i].box.width);
+            }
+        }
+    }
+}
+
+static void observe(const struct call *call, const struct buffer *outputs)
+{
+    state.has_begun_capture |= (call_table[call->function].effects & EFFECT_BEGINS_CAPTURE) != 0;
+    host_regions_observe(call->function, call->arguments);
+    kernels_observe(call->function, outputs);
+    if (function_table[call->function].category == CATEGORY_MODULE) {
+        kernels_size_variable(call->function, call->arguments);
+    }
+    if (call->codec.has_callback && function_table[call->function].category != CATEGORY_MODULE &&
+        call->function != FUNCTION_cuUserObjectCreate) {
+        recorder_note(call->function, REPLAY_MAY_DIFFER, "its callback is the program's own code");
+    }
+}
+
+static void commit(struct call *call)
+{
+    SCOPED_BUFFER(outputs);
+    SCOPED_BUFFER(kernel_arguments);
+    bool has_request = false;
+    if (is_replayed(call)) {
+        encode(call);
+        if (call->is_encoded) {
+            call_encode_outputs(&call->codec, call->function, call->arguments, (int)call->result,
+                                &outputs);
+        }
+        const char *reason = why_not_recorded(call);
+        has_request = call->is_encoded && !reason;
+        if (reason && call->result == CUDA_SUCCESS) {
+            recorder_note(call->function, REPLAY_STOPS, reason);
+        }
+    }
+    _Alignas(8) char description[MAX_DESCRIPTION_BYTES];
+    uint32_t kernel = kernels_name_in(call->function, call->arguments, call->result);
+    size_t size =
+        trace_describe(description, call->function, call->arguments, kernel,
+                       (struct trace_record){0, 0, (int32_t)call->result, call->start, call->end});
+    if (has_request) {
+        put_data(call, &kernel_arguments);
+    }
+    if (has_request && call->result == CUDA_SUCCESS) {
+        if (function_table[call->function].category == CATEGORY_GRAPH) {
+            touches_find(&call->touches, call->request.data, call->request.size);
+            touches_leave_to_graphs(&call->touches);
+        }
+        touches_record(&call->touches, DATA_DEVICE_WRITE);
+    }
+    thread_id = thread_id ? thread_id : (uint32_t)syscall(SYS_gettid);
+    uint32_t header[] = {thread_id,
+                         has_request,
+                         (uint32_t)size,
+                         has_request ? (uint32_t)call->request.size : 0,
+                         has_request ? (uint32_t)outputs.size : 0,
+                         (uint32_t)kernel_arguments.size};
+    struct entry_part parts[] = {{header, sizeof(header)},
+                                 {description, size},
+                                 {call->request.data, header[3]},
+                                 {outputs.data, header[4]},
+                                 {kernel_arguments.data, kernel_arguments.size}};
+    if (!channel_put(ENTRY_CALL, parts, ARRAY_LENGTH(parts))) {
+        recorder_note(call->function, REPLAY_STOPS, "its arguments are over 16 MiB");
+    }
+    if (call->arguments && call->result == CUDA_SUCCESS) {
+        observe(call, &outputs);
+    }
+}
+
+/* A call that blocks may be waiting for another thread's, so the wait for one's turn is limited. */
+static bool take_turn(uint32_t function)
+{
+    if (function_table[function].category == CATEGORY_SYNC ||
+        call_table[function].effects & EFFECT_REPEATABLE) {
+        return false;
+    }
+    if (pthread_mutex_trylock(&order_lock) == 0) {
+        return true;
+    }
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += MAX_ORDER_WAIT / SECOND;
+    return pthread_mutex_timedlock(&order_lock, &until) == 0;
+}
+
+static void make_call(struct call *call, void *code)
+{
+    call->start = quick_clock_ns();
+    if (!zones_stand_in(call->function, call->arguments, &call->result)) {
+        call->result = call_invokers[call->function](code, call->arguments);
+    }
+    call->end = quick_clock_ns();
+}
+
+CUresult recorder_call(const struct route *route, void *code, void *arguments)
+{
+    SCOPED_UNNOTICED;
+    struct call call;
+    call_init(&call, route->function, arguments);
+    bool has_turn = take_turn(call.function);
+    pthread_mutex_lock(&lock);
+    bool is_recorded = open_once(route);
+    if (is_recorded && call_table[call.function].effects & EFFECT_WRITES_HOST) {
+        record_host_writes(&call);
+    }
+    pthread_mutex_unlock(&lock);
+
+    make_call(&call, code);
+    if (is_recorded && call.result == CUDA_SUCCESS) {
+        drain(&call);
+    }
+    if (is_recorded) {
+        SCOPED_LOCK(&lock);
+        commit(&call);
+    }
+    if (has_turn) {
+        pthread_mutex_unlock(&order_lock);
+    }
+    call_deinit(&call);
+    return call.result;
+}
+
+CUresult recorder_add_call(uint32_t function, void *arguments)
+{
+    void *code = recorder_driver_code(function);
+    if (!code) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    struct touches *outer = current_touches;
+    struct call call;
+    call_init(&call, function, arguments);
+    make_call(&call, code);
+    commit(&call);
+    call_deinit(&call);
+    current_touches = outer;
+    return call.result;
+}
+
+void recorder_unknown_call(const struct route *route, int64_t start, CUresult result)
+{
+    SCOPED_UNNOTICED;
+    SCOPED_LOCK(&lock);
+    if (!open_once(route)) {
+        return;
+    }
+    if (route->function >= DESCRIBED_FUNCTION_COUNT && !state.is_named[route->function]) {
+        state.is_named[route->function] = true;
+        recorder_name(NAME_OF_FUNCTION, route->function, route->name);
+    }
+    struct call call;
+    call_init(&call, route->function, NULL);
+    call.start = start;
+    call.end = quick_clock_ns();
+    call.result = result;
+    commit(&call);
+    call_deinit(&call);
+}
+
+void recorder_name(enum trace_name_kind kind, uint32_t number, const char *text)
+{
+    size_t size;
+    struct trace_name *name = trace_make_name(kind, number, text, &size);
+    if (name) {
+        channel_put(ENTRY_NAME, &(struct entry_part){name, size}, 1);
+    }
+    free(name);
+}

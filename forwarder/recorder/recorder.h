@@ -1,0 +1,36 @@
+/* The recording tap. It lies inside the hooks, and so sees what the driver sees. */
+#ifndef CUPATCH_RECORDER_H
+#define CUPATCH_RECORDER_H
+
+#include "backend.h"
+#include "tap.h"
+#include "trace_format.h"
+
+extern bool recorder_is_on;
+
+void recorder_init(const char *path);
+/* Call from the client's constructor. */
+void recorder_steer_addresses(void);
+void recorder_restart_in_child(void);
+
+CUresult recorder_call(const struct route *route, void *code, void *arguments);
+/* For a function of unknown signature, after the call. */
+void recorder_unknown_call(const struct route *route, int64_t start, CUresult result);
+
+/* For the recorder's own parts. */
+extern const struct route_table *recorder_table;
+void *recorder_driver_code(uint32_t function);
+#define OWN_CALL(name, ...)                                                                        \
+    (recorder_driver_code(FUNCTION_##name)                                                         \
+         ? ((__typeof__(&(name)))recorder_driver_code(FUNCTION_##name))(__VA_ARGS__)               \
+         : CUDA_ERROR_NOT_SUPPORTED)
+
+/* Records a call that the program has not made, but that replay needs. */
+CUresult recorder_add_call(uint32_t function, void *arguments);
+
+void recorder_name(enum trace_name_kind kind, uint32_t number, const char *text);
+
+enum shortfall { REPLAY_STOPS, REPLAY_MAY_DIFFER };
+void recorder_note(uint32_t function, enum shortfall shortfall, const char *reason);
+
+#endif

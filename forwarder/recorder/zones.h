@@ -1,0 +1,14 @@
+/* Keeps a recorded program's memory at addresses that a replay can get again: the driver's in one
+ * zone and pinned memory in another, both far from any process's libraries and heap. */
+#ifndef CUPATCH_ZONES_H
+#define CUPATCH_ZONES_H
+
+#include "api.h"
+
+#include <stdbool.h>
+
+/* Carries out the calls that allocate and free pinned memory, which the driver would put among
+ * device memory. False for any other call. */
+bool zones_stand_in(uint32_t function, void *arguments, CUresult *result);
+
+#endif

@@ -1,0 +1,27 @@
+#include "kernel_layout.h"
+
+CUresult kernel_layout_ask(void *function_query, void *kernel_query, CUfunction function,
+                           struct buffer *sizes)
+{
+    if (!function_query || !kernel_query) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    __typeof__(&cuFuncGetParamInfo) query = function_query;
+    for (size_t index = 0;; index++) {
+        size_t offset;
+        size_t size;
+        CUresult result = query(function, index, &offset, &size);
+        /* A launch takes a CUfunction or a CUkernel, and each query refuses the other kind. */
+        if (index == 0 &&
+            (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_INVALID_CONTEXT)) {
+            query = kernel_query;
+            result = query(function, index, &offset, &size);
+        }
+        if (result != CUDA_SUCCESS) {
+            return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
+        }
+        if (!buffer_append(sizes, &(uint32_t){(uint32_t)size}, sizeof(uint32_t))) {
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        }
+    }
+}
