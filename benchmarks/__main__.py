@@ -14,7 +14,7 @@ from cupatch.errors import DriverNotFoundError
 from tests.support.drivers import fetch
 
 _WITHOUT_GPU = ["calls", "startup", "tools", "summary"]
-_LOCAL = [*_WITHOUT_GPU, "gpt2"]
+_LOCAL = [*_WITHOUT_GPU, "gpt2", "recording"]
 _REMOTE = ["transfers", "models", "start"]
 
 parser = argparse.ArgumentParser(prog="./dev bench")
@@ -33,7 +33,7 @@ parser.add_argument(
 parser.add_argument(
     "parts",
     nargs="*",
-    help=f"default: {' '.join(_WITHOUT_GPU)}. On a GPU also gpt2, and remote ({' '.join(_REMOTE)})",
+    help=f"default: {' '.join(_WITHOUT_GPU)}. On a GPU also gpt2, recording and remote ({' '.join(_REMOTE)})",
 )
 arguments = parser.parse_args()
 parts = [*(arguments.parts or _WITHOUT_GPU), *(_REMOTE if "remote" in arguments.parts else [])]

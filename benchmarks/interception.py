@@ -105,6 +105,17 @@ class Interception:
             teams.warm_up("gpt2")
             teams.compare("GPT-2, a token, ms", "gpt2", 12 * _PROCESSES_PER_WAY)
 
+    def recording(self) -> None:
+        native = self.setups["native"]
+        recorder = [*CUPATCH, "record", "-o", str(self.folder / "recording.%p"), "--"]
+        setups = {"native": native, "recorded": Setup(native.variables, recorder)}
+        with Teams(setups, 3, sys.executable, str(HERE / "models.py")) as teams:
+            teams.warm_up("resnet")
+            # Long turns, since the recorder's ring can hide three steps' data.
+            teams.compare("ResNet-18, a training step, ms", "resnet 32", 9)
+        size = sum(path.stat().st_size for path in self.folder.glob("recording.*"))
+        print(f"  Written: {size / 1e9:.1f} GB")
+
 
 def _compare_commands(title: str, commands: dict[str, list[str]]) -> None:
     peaks: dict[str, int] = {}

@@ -1,7 +1,9 @@
-"""For each model's name on stdin, prints the milliseconds of a step or a token."""
+"""For each model's name on stdin, prints the milliseconds of a step or a token. A number
+after the name asks for that many."""
 
 import functools
 import os
+import random
 import sys
 import time
 
@@ -34,13 +36,13 @@ def resnet():
 
     model = torchvision.models.resnet18().cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
-    batches, labels = torch.randn(2, 32, 3, 224, 224), torch.arange(32).cuda()
-    pinned = batches[0].pin_memory()
+    batch, labels = torch.randn(32, 3, 224, 224), torch.arange(32).cuda()
+    pinned = batch.pin_memory()
 
     def train():
-        for step in range(STEPS):
-            # New bytes each step, as from a data loader: unchanged ones need not travel.
-            pinned.copy_(batches[step % 2])
+        for _ in range(STEPS):
+            # New bytes each step, as from a data loader: known ones need not travel or be stored.
+            torch.add(batch, random.random(), out=pinned)
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(pinned.cuda(non_blocking=True)), labels)
             loss.backward()
@@ -53,10 +55,13 @@ def resnet():
 torch.manual_seed(0)
 torch.set_num_threads(1)
 for line in sys.stdin:
-    run, units = {"gpt2": gpt2, "resnet": resnet}[line.strip()]()
+    name, *length = line.split()
+    run, units = {"gpt2": gpt2, "resnet": resnet}[name]()
+    repeats = int(length[0]) // units if length else 1
     if "--one-core" in sys.argv:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     start = time.perf_counter()
-    run()
+    for _ in range(repeats):
+        run()
     torch.cuda.synchronize()
-    print((time.perf_counter() - start) * 1e3 / units, flush=True)
+    print((time.perf_counter() - start) * 1e3 / (units * repeats), flush=True)

@@ -102,6 +102,12 @@ const char *host_regions_why_unseen(uint32_t function, const void *arguments)
     return is_on_host ? "the host's writes to that kind of memory are not followed" : NULL;
 }
 
+uintptr_t host_regions_start_of(uintptr_t address)
+{
+    const struct region *region = region_at(address);
+    return region ? region->start : 0;
+}
+
 enum memory_place host_regions_place(uintptr_t address)
 {
     const struct region *region = region_at(address);

@@ -21,6 +21,8 @@ void host_regions_observe(uint32_t function, const void *arguments);
 /* Why the program may from now on write memory that the recorder does not know of; or NULL. */
 const char *host_regions_why_unseen(uint32_t function, const void *arguments);
 
+/* Zero if the address is in no region. */
+uintptr_t host_regions_start_of(uintptr_t address);
 enum memory_place host_regions_place(uintptr_t address);
 /* Pageable memory that a graph copies to or from. */
 void host_regions_borrow(uintptr_t start, size_t size);

@@ -129,9 +129,9 @@ static CUresult ask_driver(struct handle *kernel)
 
 CUresult kernels_layout(CUfunction function, uint32_t *count, const uint32_t **sizes)
 {
-    struct handle *kernel = handle_for(function);
+    struct handle *kernel = function ? handle_for(function) : NULL;
     if (!kernel) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return function ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_HANDLE;
     }
     CUresult result = kernel->asked_after == unloads ? CUDA_SUCCESS : ask_driver(kernel);
     *count = kernel->count;

@@ -259,8 +259,15 @@ static void observe(const struct call *call, const struct buffer *outputs)
     if (function_table[call->function].category == CATEGORY_MODULE) {
         kernels_size_variable(call->function, call->arguments);
     }
-    if (call->codec.has_callback && function_table[call->function].category != CATEGORY_MODULE &&
-        call->function != FUNCTION_cuUserObjectCreate) {
+}
+
+static void note_shortfall(const struct call *call, const char *reason)
+{
+    if (reason) {
+        recorder_note(call->function, REPLAY_STOPS, reason);
+    } else if (call->codec.has_callback &&
+               function_table[call->function].category != CATEGORY_MODULE &&
+               call->function != FUNCTION_cuUserObjectCreate) {
         recorder_note(call->function, REPLAY_MAY_DIFFER, "its callback is the program's own code");
     }
 }
@@ -278,8 +285,8 @@ static void commit(struct call *call)
         }
         const char *reason = why_not_recorded(call);
         has_request = call->is_encoded && !reason;
-        if (reason && call->result == CUDA_SUCCESS) {
-            recorder_note(call->function, REPLAY_STOPS, reason);
+        if (call->result == CUDA_SUCCESS) {
+            note_shortfall(call, reason);
         }
     }
     _Alignas(8) char description[MAX_DESCRIPTION_BYTES];
@@ -290,7 +297,8 @@ static void commit(struct call *call)
     if (has_request) {
         put_data(call, &kernel_arguments);
     }
-    if (has_request && call->result == CUDA_SUCCESS) {
+    /* What a callback writes is the host's, and is recorded when the GPU next reads it. */
+    if (has_request && call->result == CUDA_SUCCESS && !call->codec.has_callback) {
         if (function_table[call->function].category == CATEGORY_GRAPH) {
             touches_find(&call->touches, call->request.data, call->request.size);
             touches_leave_to_graphs(&call->touches);
@@ -340,6 +348,11 @@ static void make_call(struct call *call, void *code)
         call->result = call_invokers[call->function](code, call->arguments);
     }
     call->end = quick_clock_ns();
+    if (call->function == FUNCTION_cuMemHostGetFlags && call->result == CUDA_SUCCESS) {
+        const struct arguments_cuMemHostGetFlags *asked = call->arguments;
+        SCOPED_LOCK(&lock);
+        *asked->pFlags |= zones_flags_of(host_regions_start_of((uintptr_t)asked->p));
+    }
 }
 
 CUresult recorder_call(const struct route *route, void *code, void *arguments)

@@ -20,6 +20,17 @@ enum {
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED
 };
 
+/* In a page of its own, before pinned memory. */
+struct label {
+    size_t size;
+    unsigned int flags;
+};
+
+static bool is_in_pinned_zone(uintptr_t address)
+{
+    return lies_within(address, 1, PINNED_ZONE_START, PINNED_ZONE_START + OWN_ZONE_BYTES);
+}
+
 /* Only a hint, so that the kernel chooses another place if this one is taken. */
 static void *next_in(uintptr_t zone, atomic_size_t *used, size_t size)
 {
@@ -53,8 +64,7 @@ static CUresult allocate(void **address, size_t size, unsigned int flags)
     if (mapped == MAP_FAILED) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    /* In a page of its own, before the memory. */
-    *(size_t *)mapped = size;
+    *(struct label *)mapped = (struct label){size, flags};
     memory_prefer_huge_pages(mapped + page, size);
     CUresult result =
         OWN_CALL(cuMemHostRegister_v2, mapped + page, size,
@@ -72,9 +82,14 @@ static CUresult release(char *start)
     size_t page = (size_t)getpagesize();
     CUresult result = OWN_CALL(cuMemHostUnregister, start);
     if (result == CUDA_SUCCESS) {
-        munmap(start - page, page + *(size_t *)(start - page));
+        munmap(start - page, page + ((struct label *)(start - page))->size);
     }
     return result == CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED ? CUDA_ERROR_INVALID_VALUE : result;
+}
+
+unsigned int zones_flags_of(uintptr_t start)
+{
+    return is_in_pinned_zone(start) ? ((struct label *)(start - (size_t)getpagesize()))->flags : 0;
 }
 
 bool zones_stand_in(uint32_t function, void *arguments, CUresult *result)
@@ -92,7 +107,7 @@ bool zones_stand_in(uint32_t function, void *arguments, CUresult *result)
                          function == FUNCTION_cuMemHostUnregister ||
                          function == FUNCTION_cuMemHostRegister_v2;
     char *start = takes_pointer ? slot_get(arguments) : NULL;
-    if (!lies_within((uintptr_t)start, 1, PINNED_ZONE_START, PINNED_ZONE_START + OWN_ZONE_BYTES)) {
+    if (!is_in_pinned_zone((uintptr_t)start)) {
         return false;
     }
     *result = function == FUNCTION_cuMemFreeHost ? release(start) : CUDA_ERROR_INVALID_VALUE;

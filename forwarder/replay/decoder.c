@@ -13,7 +13,6 @@ struct decoded {
 
 EXPORT struct decoded *cupatch_decode(const char *function, char *request, size_t size);
 EXPORT void *cupatch_arguments(struct decoded *call);
-EXPORT CUstream cupatch_stream(const struct decoded *call);
 EXPORT CUresult cupatch_invoke(struct decoded *call, void *code);
 EXPORT size_t cupatch_outputs(struct decoded *call, const char **bytes);
 EXPORT size_t cupatch_copy_result(const struct decoded *call, size_t place, const char **bytes);
@@ -57,11 +56,6 @@ struct decoded *cupatch_decode(const char *function, char *request, size_t size)
 void *cupatch_arguments(struct decoded *call)
 {
     return call->arguments;
-}
-
-CUstream cupatch_stream(const struct decoded *call)
-{
-    return call->codec.work_stream;
 }
 
 CUresult cupatch_invoke(struct decoded *call, void *code)

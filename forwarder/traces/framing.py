@@ -34,8 +34,8 @@ def _text(padded: bytes) -> str:
 def header_size(path: str, start: bytes) -> int:
     """How much `Process` needs, given the first HEADER.size bytes."""
     if not start.startswith(MAGIC):
-        cause = "it is not a cupatch trace" if start else "it is empty"
-        raise TraceError(path, cause, "Name a file that `cupatch trace -o` wrote.")
+        cause = "it is not a cupatch trace or recording" if start else "it is empty"
+        raise TraceError(path, cause, "Name a file that `cupatch trace -o` or `record` wrote.")
     if len(start) < HEADER.size:
         raise damaged(path, len(start), "it ends inside its header")
     _, version, size, schema_size, *_ = HEADER.unpack_from(start)

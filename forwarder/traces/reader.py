@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import heapq
 import os
-import stat
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import BinaryIO
 
-from cupatch.errors import IncompleteWarning, TraceError, os_cause, printable
+from cupatch.forwarder.recordings.framing import MAGIC as RECORDING_MAGIC
+from cupatch.forwarder.recordings.reader import Recording
 from cupatch.forwarder.traces import framing
 from cupatch.forwarder.traces.calls import Call
+from cupatch.forwarder.traces.files import opened, warn_incomplete
 from cupatch.forwarder.traces.filters import Filter
 from cupatch.forwarder.traces.framing import CHUNK, HEADER, RECORD, Process
 
@@ -28,21 +27,6 @@ class Chunk:
     size: int
     is_cut: bool
     start_time: int
-
-
-@contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise TraceError(path, "it is not a regular file", "Name a file that cupatch wrote.")
-        with open(path, "rb") as file:
-            yield file
-    except OSError as error:
-        raise TraceError(path, os_cause(error), "Check the name and the permissions.") from None
-
-
-def warn_incomplete(path: str, cause: str) -> None:
-    warnings.warn(printable(f"{path}: {cause}."), IncompleteWarning, stacklevel=2)
 
 
 class TraceFile:
@@ -100,17 +84,25 @@ class TraceFile:
                     yield Call(process, chunk.thread, content[start:end], offset)
 
 
-def open_traces(paths: Iterable[str | os.PathLike[str]], wanted: Filter) -> list[TraceFile]:
+def _open(path: str) -> TraceFile | Recording:
+    with opened(path) as file:
+        is_recording = file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC
+    return Recording(path) if is_recording else TraceFile(path)
+
+
+def open_traces(
+    paths: Iterable[str | os.PathLike[str]], wanted: Filter
+) -> list[TraceFile | Recording]:
     """A file that is named twice is read once."""
     unique = {os.path.realpath(path): os.fspath(path) for path in paths}
-    files = [TraceFile(path) for path in unique.values()]
+    files = [_open(path) for path in unique.values()]
     wanted.check(function for file in files for function in file.process.functions.values())
     if len({file.process.run for file in files}) > 1:
         warn_incomplete(files[0].process.path, "not all of these files are from its run")
     return files
 
 
-def merged_calls(files: Sequence[TraceFile], wanted: Filter) -> Iterator[Call]:
+def merged_calls(files: Sequence[TraceFile | Recording], wanted: Filter) -> Iterator[Call]:
     threads = (thread for file in files for thread in file.threads(wanted))
     return heapq.merge(*threads, key=attrgetter("start_ns"))
 
@@ -118,7 +110,7 @@ def merged_calls(files: Sequence[TraceFile], wanted: Filter) -> Iterator[Call]:
 def read_trace(
     *paths: str | os.PathLike[str], only: str | None = None, failed: bool = False
 ) -> Iterator[Call]:
-    """The calls of one or more traces, in the order in which they began.
+    """The calls of one or more traces, in the order in which they began; or of a recording.
 
     `only` is a filter as for `-e trace=`, and `failed` is `-Z`. A damaged file raises `TraceError`,
     and one that is incomplete warns.

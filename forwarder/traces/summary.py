@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from cupatch.errors import printable
+from cupatch.forwarder.recordings.reader import Recording
 from cupatch.forwarder.traces import framing
 from cupatch.forwarder.traces.calls import Call
 from cupatch.forwarder.traces.demangle import demangle
 from cupatch.forwarder.traces.filters import Filter
 from cupatch.forwarder.traces.framing import KERNEL, RECORD, WORD_BYTES
-from cupatch.forwarder.traces.reader import Chunk, TraceFile
+from cupatch.forwarder.traces.reader import Chunk, TraceFile, merged_calls
 
 # A record's size, function and result as one number, its times, and the word after them.
 _KIND_AND_TIMES = struct.Struct("<QqqQ")
@@ -42,8 +43,12 @@ class Summary:
     def add_call(self, call: Call) -> None:
         self.add(call.function, call.kernel, call.failed, 1, call.duration_ns or 0)
 
-    def add_files(self, files: Iterable[TraceFile], wanted: Filter) -> None:
+    def add_files(self, files: Iterable[TraceFile | Recording], wanted: Filter) -> None:
         for file in files:
+            if isinstance(file, Recording):
+                for call in merged_calls([file], wanted):
+                    self.add_call(call)
+                continue
             for chunk in file.chunks:
                 self._add_chunk(file, chunk, wanted)
 

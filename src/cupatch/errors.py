@@ -44,6 +44,10 @@ class TraceError(CupatchError):
     """A file is not a trace or a recording that this release can read."""
 
 
+class ReplayError(CupatchError):
+    """A recording cannot be replayed here, or not as asked."""
+
+
 class FilterError(CupatchError):
     """A filter names something that does not exist."""
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import tools
+from tests.support import cases, tools
 
 PROGRAMS = Path(__file__).parent / "programs"
 LIBRARIES = ("cublas", "cublaslt", "nccl", "nvml")
+LAPTOP = ["unshare", "--map-root-user", "--mount"] if os.getuid() else ["unshare", "--mount"]
+RUNTIME_CASES = PROGRAMS / "runtime_cases.cu"
 # NCCL opens sockets of its own, even for one rank.
 os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 
@@ -45,6 +47,20 @@ def native_output(made_once):
         ).read_text()
 
     return native_output
+
+
+@pytest.fixture(scope="session")
+def case(program, cuda_program, made_once):
+    def compile_kernels(path):
+        tools.run(["nvcc", "-x", "cu", "-ptx", "-o", path, cases.KERNELS])
+
+    def case(name):
+        if name in cases.names_in([RUNTIME_CASES]):
+            return [cuda_program(RUNTIME_CASES.name, "-lcuda"), name]
+        kernels = made_once("kernels", "kernels.ptx", compile_kernels)
+        return [program(*cases.SOURCES, *cases.cuda_flags()), kernels, name]
+
+    return case
 
 
 def last_json(output):

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu.conftest import LIBRARIES, PROGRAMS, last_json
+from tests.gpu.conftest import LAPTOP, LIBRARIES, PROGRAMS, RUNTIME_CASES, last_json
 from tests.support import cases, drivers, tools
 from tests.support.server import Server, wait_until
 
-LAPTOP = ["unshare", "--map-root-user", "--mount"] if os.getuid() else ["unshare", "--mount"]
 WORKLOADS = "compiled resnet gpt2 gpt2_bfloat16 distributed jax cupy graph static-cudart".split()
-RUNTIME_CASES = PROGRAMS / "runtime_cases.cu"
 SECONDS = int(os.environ.get("CUPATCH_TEST_SECONDS", "200"))
 
 
@@ -75,20 +73,6 @@ def test_workload(name, transport, workload, native_output, remotely):
     done = remotely(transport, workload(name))
     assert last_json(done.stdout) == last_json(native_output(workload(name)))
     assert "cupatch:" not in done.stderr
-
-
-@pytest.fixture(scope="session")
-def case(program, cuda_program, made_once):
-    def compile_kernels(path):
-        tools.run(["nvcc", "-x", "cu", "-ptx", "-o", path, cases.KERNELS])
-
-    def case(name):
-        if name in cases.names_in([RUNTIME_CASES]):
-            return [cuda_program(RUNTIME_CASES.name, "-lcuda"), name]
-        kernels = made_once("kernels", "kernels.ptx", compile_kernels)
-        return [program(*cases.SOURCES, *cases.cuda_flags()), kernels, name]
-
-    return case
 
 
 @pytest.mark.parametrize("transport", ["unix", "tcp"])

@@ -8,6 +8,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,15 @@ _FORWARDED = {
     signal.SIGUSR2,
 }
 _SENT_BY_KERNEL = 0x80
+# A socket's whole path may have 107 bytes.
+_MAX_FOLDER_BYTES = 80
+
+
+def scratch_folder(for_socket: bool) -> tempfile.TemporaryDirectory[str]:
+    is_too_long = for_socket and len(os.fsencode(tempfile.gettempdir())) > _MAX_FOLDER_BYTES
+    return tempfile.TemporaryDirectory(
+        dir="/tmp" if is_too_long else None, ignore_cleanup_errors=True
+    )
 
 
 def start(arguments: argparse.Namespace, more: Mapping[str, str]) -> subprocess.Popen[bytes]:

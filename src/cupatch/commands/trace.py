@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import tempfile
 
 from cupatch.commands import supervise
 from cupatch.commands.launch import add_launch_arguments, become
@@ -15,9 +14,6 @@ from cupatch.forwarder.traces.filters import Filter
 from cupatch.forwarder.traces.live import Monitor
 from cupatch.forwarder.traces.reader import open_traces
 from cupatch.forwarder.traces.summary import Summary
-
-# A socket's whole path may have 107 bytes.
-_MAX_FOLDER_BYTES = 80
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.parser.error("with -o, get the summary from `cupatch show -c`")
     if arguments.trace:
         become(arguments, variables)
-    fits_socket = len(os.fsencode(tempfile.gettempdir())) <= _MAX_FOLDER_BYTES
-    parent = None if fits_socket or arguments.summary else "/tmp"
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+    with supervise.scratch_folder(for_socket=not arguments.summary) as folder:
         path = os.path.join(folder, "trace")
         variables["CUPATCH_TRACE"] = path.replace("%", "%%")
         if arguments.summary:

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+bool is_mapped(uintptr_t address, size_t size);
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation {
     uintptr_t start;
@@ -24,6 +26,9 @@ static struct allocation *find(uintptr_t address)
 enum allocation_kind kind_of(uintptr_t address, size_t size)
 {
     struct allocation *found = find(address);
+    if (found->kind == UNKNOWN && is_mapped(address, size)) {
+        return DEVICE;
+    }
     return address + size <= found->start + found->size ? found->kind : UNKNOWN;
 }
 

@@ -241,3 +241,8 @@ CUresult cuLaunchKernel_ptsz(CUfunction function, unsigned int grid, unsigned in
 {
     return launch_kernel(function, grid, grid_y, block, shared, stream, list, extra);
 }
+
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *fatbin)
+{
+    return cuModuleLoadData(module, "add");
+}

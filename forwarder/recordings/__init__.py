@@ -1,0 +1,1 @@
+"""Recordings: writing them, reading them, and taking them apart with no GPU."""

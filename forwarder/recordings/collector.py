@@ -1,0 +1,195 @@
+"""Takes what recorded processes put into their rings (recorder/channel.c), and writes the files."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import queue
+import select
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from cupatch.errors import OutputError, os_cause, printable
+from cupatch.forwarder.recordings.destination import Destinations
+from cupatch.forwarder.recordings.framing import Kind, frame
+from cupatch.forwarder.recordings.reader import parse_note
+from cupatch.forwarder.recordings.writer import Writer, pieces_of
+from cupatch.forwarder.traces.framing import Process
+
+# Words of the first page.
+_WRITTEN, _READ, _READER_HAS_LEFT = 0, 8, 9
+_RING_START = 4096
+_ENTRY = struct.Struct("<II")
+_DATA = struct.Struct("<QQ")
+_SKIP = 0
+_CREDENTIALS = struct.Struct("3i")
+
+_MAX_COMPRESSORS = 8
+# Smaller data is done sooner than another thread could take it.
+_MIN_SHARED_BYTES = 1 << 16
+_BUSY_PAUSE, _IDLE_PAUSE, _IDLE_AFTER = 0.001, 0.01, 0.1
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    except OSError:
+        return False
+
+
+class _Source:
+    """One process. A thread of its own writes the file, and then frees that part of the ring."""
+
+    def __init__(self, collector: Collector, pid: int, memory: int) -> None:
+        self._collector, self.pid = collector, pid
+        shared = memoryview(mmap.mmap(memory, 0))
+        self._words, self._ring = shared[:_RING_START].cast("Q"), shared[_RING_START:]
+        self._taken = 0
+        self._process: Process | None = None
+        self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        try:
+            self._path, self._file = collector.destinations.open_for(pid)
+        except (OSError, OutputError):
+            self._words[_READER_HAS_LEFT] = 1
+            raise
+        self._writer = Writer(self._file)
+        self._thread = threading.Thread(target=self._write)
+        self._thread.start()
+
+    def take(self) -> bool:
+        """False if there was nothing."""
+        ring, position, end = self._ring, self._taken, self._words[_WRITTEN]
+        if position == end:
+            return False
+        frames: list[bytes] = []
+        while position < end:
+            start = position % len(ring) + _ENTRY.size
+            size, kind = _ENTRY.unpack_from(ring, start - _ENTRY.size)
+            body = ring[start : start + size]
+            position += _ENTRY.size + size + -size % 8
+            if kind == Kind.DATA:
+                self._steps.put(partial(self._writer.add_frames, b"".join(frames)))
+                frames.clear()
+                self._take_data(body)
+                self._steps.put(partial(self._words.__setitem__, _READ, position))
+            elif kind != _SKIP:
+                frames.append(frame(kind, body))
+                if kind != Kind.CALL:
+                    self._notice(kind, bytes(body))
+        self._steps.put(partial(self._writer.add_frames, b"".join(frames)))
+        self._steps.put(self._file.flush)
+        self._steps.put(partial(self._words.__setitem__, _READ, position))
+        self._taken = position
+        return True
+
+    def _take_data(self, body: memoryview) -> None:
+        role, place = _DATA.unpack_from(body)
+        content = body[_DATA.size :]
+        each = self._collector.pool.map if len(content) >= _MIN_SHARED_BYTES else map
+        pieces = each(partial(self._writer.prepare, role), pieces_of(content))
+        self._steps.put(partial(self._writer.add_data, role, place, len(content), pieces))
+
+    def _notice(self, kind: int, body: bytes) -> None:
+        if kind == Kind.PROCESS:
+            self._process = Process(self._path, body)
+        elif kind == Kind.NAME and self._process:
+            self._process.add_names(body, 0)
+        elif kind == Kind.NOTE and self._process:
+            self._collector.say_once(f"{parse_note(self._process, body, 0)}.")
+
+    def _write(self) -> None:
+        try:
+            with self._file:
+                while step := self._steps.get():
+                    step()
+        except OSError as error:
+            cause = f"{os_cause(error)}, so it holds only the calls until then"
+            self._collector.fail(OutputError(self._path, cause, "Choose a place with room."))
+        finally:
+            self._words[_READER_HAS_LEFT] = 1
+
+    def close(self) -> None:
+        # Asked first, so that nothing can come between the last entry and the answer.
+        is_whole = not _is_running(self.pid)
+        self.take()
+        if is_whole:
+            self._steps.put(self._writer.end)
+        else:
+            self._collector.say_once(
+                f"process {self.pid} outlives the command, so {self._path} lacks its later calls."
+            )
+        self._steps.put(None)
+        self._thread.join()
+
+
+class Collector:
+    def __init__(self, socket_path: str, pattern: str, write: Callable[[str], None]) -> None:
+        self.destinations = Destinations(pattern)
+        self.pool = ThreadPoolExecutor(min(_MAX_COMPRESSORS, len(os.sched_getaffinity(0))))
+        self.has_failed = False
+        self._write = write
+        self._said: set[str] = set()
+        self._sources: list[_Source] = []
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(socket_path)
+        self._listener.listen(socket.SOMAXCONN)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._write(printable(f"cupatch: {text}"))
+
+    def fail(self, error: OutputError) -> None:
+        self.has_failed = True
+        self.say_once(str(error))
+
+    def run_until(self, is_over: Callable[[], bool]) -> None:
+        last_entry = last_sweep = time.monotonic()
+        try:
+            while not is_over():
+                now = time.monotonic()
+                if sum(source.take() for source in self._sources):
+                    last_entry = now
+                if now - last_sweep > _IDLE_AFTER:
+                    last_sweep = now
+                    # A process of another pid namespace has the number 0.
+                    self._close([s for s in self._sources if s.pid and not _is_running(s.pid)])
+                self._accept(_IDLE_PAUSE if now - last_entry > _IDLE_AFTER else _BUSY_PAUSE)
+            self._accept(0)
+        finally:
+            self._listener.close()
+            self._close(list(self._sources))
+
+    def _close(self, sources: list[_Source]) -> None:
+        for source in sources:
+            self._sources.remove(source)
+            source.close()
+
+    def _accept(self, patience: float) -> None:
+        while select.select([self._listener], [], [], patience)[0]:
+            patience = 0
+            with self._listener.accept()[0] as connection, suppress(TimeoutError):
+                connection.settimeout(10)
+                peer = connection.getsockopt(
+                    socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+                )
+                for memory in socket.recv_fds(connection, 1, 1)[1]:
+                    self._add(_CREDENTIALS.unpack(peer)[0], memory)
+
+    def _add(self, pid: int, memory: int) -> None:
+        try:
+            self._sources.append(_Source(self, pid, memory))
+        except OutputError as error:
+            self.fail(error)
+        except OSError as error:
+            name = self.destinations.name_for(pid)
+            self.fail(OutputError(name, os_cause(error), "Choose a writable place."))
+        finally:
+            os.close(memory)

@@ -1,0 +1,62 @@
+"""`replay --dry-run`: checks a recording, with no GPU and no driver."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from cupatch.forwarder.recordings.allocations import Memory
+from cupatch.forwarder.recordings.model import Model, Step
+from cupatch.forwarder.recordings.reader import Note, Recording
+from cupatch.forwarder.recordings.resolution import resolve
+
+_NOT_THE_PROGRAMS_TO_FREE = (Memory.GLOBAL, Memory.BORROWED)
+
+
+class DryRun:
+    def __init__(self, recording: Recording, is_verbose: bool = False) -> None:
+        self.model = Model()
+        self.faults = 0
+        self._recording, self._is_verbose = recording, is_verbose
+        self._counts: Counter[str] = Counter()
+        self._notes: set[Note] = set()
+
+    def lines(self, steps: Iterable[Step], reaches_end: bool) -> Iterator[str]:
+        """`steps` are those of `self.model`."""
+        for step in steps:
+            yield from self._lines_of(step)
+        yield from self._new_notes(self._recording.last_notes, "the end")
+        live = self.model.allocations.live() if reaches_end else []
+        leaks = [each for each in live if each.kind not in _NOT_THE_PROGRAMS_TO_FREE]
+        for leak in sorted(leaks, key=lambda each: each.made_by):
+            yield f"leak: {leak} was never freed"
+        counts = self._counts
+        yield (
+            f"{counts['call']} calls; resolved {counts['launch resolved']} of {counts['launch']} "
+            f"launches and {counts['copy resolved']} of {counts['copy']} copies; "
+            f"faults: {self.faults}; leaks: {len(leaks)} ({sum(a.size for a in leaks)} bytes)"
+        )
+
+    def _new_notes(self, notes: list[Note], where: str) -> Iterator[str]:
+        for note in notes:
+            if note not in self._notes:
+                self._notes.add(note)
+                self.faults += note.stops
+                yield f"by {where}: {note}"
+
+    def _lines_of(self, step: Step) -> Iterator[str]:
+        call = step.call
+        self._counts["call"] += 1
+        yield from self._new_notes(call.notes, f"call {call.number}")
+        resolution = resolve(self.model, call)
+        if resolution.what:
+            self._counts[resolution.what] += 1
+            self._counts[f"{resolution.what} resolved"] += resolution.is_resolved
+        self.faults += len(resolution.faults)
+        if self._is_verbose:
+            parts = [f"frees {each.label}" for each in step.ended]
+            parts += [f"makes {each} at {each.start:#x}" for each in step.made]
+            if (parts := parts + resolution.parts) or resolution.what:
+                yield f"{call.title}: {', '.join(parts) or 'no pointers'}"
+        yield from (f"{call.title}: {fault}" for fault in resolution.faults)
+        yield from (f"{call.title}: unsure: {doubt}" for doubt in resolution.doubts)

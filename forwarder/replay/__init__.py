@@ -1,0 +1,1 @@
+"""Runs a recording again on a GPU."""

@@ -1,0 +1,37 @@
+"""cupatch diff"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+from cupatch.commands.replay import DIFFERENT, TROUBLE
+from cupatch.errors import printable
+from cupatch.forwarder.recordings.diff import Parting, compare
+from cupatch.forwarder.recordings.reader import Recording
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(failure_status=TROUBLE)
+    parser.add_argument("first", metavar="A")
+    parser.add_argument("second", metavar="B")
+
+
+def run(arguments: argparse.Namespace) -> Iterator[str]:
+    paths = arguments.first, arguments.second
+    outcome = compare(*map(Recording, paths))
+    if outcome.doubt:
+        yield from _lines("Perhaps only padding or an address", outcome.doubt, paths)
+    if not outcome.parting:
+        yield f"They agree{' otherwise' if outcome.doubt else ''}, in {outcome.compared} calls."
+        return
+    yield from _lines(f"They part after {outcome.compared} calls", outcome.parting, paths)
+    sys.exit(DIFFERENT)
+
+
+def _lines(heading: str, parting: Parting, paths: tuple[str, str]) -> Iterator[str]:
+    yield printable(f"{heading}: {parting.what}.")
+    for path, call in zip(paths, parting.calls, strict=True):
+        if call:
+            yield printable(f"  {path}, call {call.number}: {call}")

@@ -1,0 +1,24 @@
+"""cupatch extract"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+
+from cupatch.commands.replay import call_number
+from cupatch.forwarder.recordings.extract import extract
+from cupatch.forwarder.recordings.reader import Recording
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="a new or empty folder"
+    )
+    parser.add_argument(
+        "--launch", metavar="N", type=call_number, help="also write this call's kernel arguments"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Iterator[str]:
+    return extract(Recording(arguments.file), arguments.output, arguments.launch)

@@ -1,0 +1,30 @@
+"""Shows how far long work has come, on standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+from tqdm import tqdm
+
+from cupatch.forwarder.recordings.model import Step
+from cupatch.forwarder.recordings.reader import Recording
+
+_QUIET_SECONDS = 2.0
+_TERMINAL_SECONDS, _LOG_SECONDS = 0.2, 2.0
+
+
+def with_progress(title: str, recording: Recording, steps: Iterator[Step]) -> Iterator[Step]:
+    with tqdm(
+        desc=title,
+        total=recording.size,
+        unit="B",
+        unit_scale=True,
+        delay=_QUIET_SECONDS,
+        mininterval=_TERMINAL_SECONDS if sys.stderr.isatty() else _LOG_SECONDS,
+        miniters=1,
+        leave=False,
+    ) as bar:
+        for step in steps:
+            bar.update(step.call.offset - bar.n)
+            yield step

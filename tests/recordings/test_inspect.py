@@ -1,0 +1,128 @@
+"""`cupatch extract` and `cupatch diff`."""
+
+import json
+import struct
+
+import lz4.block
+import pytest
+import zstandard
+
+from cupatch.forwarder.recordings.diff import _parameter_types
+from tests.support import recordings, tools
+
+CUBIN, PTX = b"\x7fELF" + b"code" * 99, b".version 8.0\n// add\n" * 9
+
+
+def member(kind, target, content, packed=None, flags=0):
+    padded = (packed or content) + bytes(-len(packed or content) % 8)
+    sizes = (len(packed), len(content)) if packed else (0, 0)
+    return (
+        struct.pack(
+            "<HHIQI8xI8xQ8xQ", kind, 0x101, 64, len(padded), sizes[0], target, flags, sizes[1]
+        )
+        + padded
+    )
+
+
+def fatbin(*members):
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, sum(map(len, members))) + b"".join(members)
+
+
+def test_modules_and_a_launchs_arguments(recording, tmp_path):
+    done = tools.cupatch("extract", recording, "-o", tmp_path / "out", "--launch", 13)
+    assert sorted(done.stdout.splitlines()) == sorted(map(str, (tmp_path / "out").iterdir()))
+    assert (tmp_path / "out/module-4.ptx").read_text() == "// add, scale\n"
+    assert (tmp_path / "out/launch-13.argument-2.bin").read_bytes() == b"\5\0\0\0"
+    launch = json.loads((tmp_path / "out/launch-13.json").read_text())
+    assert (launch["schema"], launch["kernel"], launch["modules"]) == (1, "add", ["module-4.ptx"])
+    assert [argument["pointers"] for argument in launch["arguments"]] == [
+        [{"at": 0, "allocation": "A11", "offset": 16, "size": 256}],
+        [],
+        [],
+    ]
+
+
+def test_fatbins_are_unpacked(record_script, tmp_path):
+    good = fatbin(
+        member(2, 80, CUBIN),
+        member(2, 90, CUBIN, zstandard.compress(CUBIN), 0x8011),
+        member(1, 90, PTX, lz4.block.compress(PTX, store_size=False), 0x2011),
+    )
+    bad = fatbin(member(2, 90, CUBIN, b"not packed", 0x8011))
+    path, _ = record_script(
+        f"for image in {[good, good, bad]}:\n    cuda.cuModuleLoadFatBinary(byref(module), image)"
+    )
+    done = tools.cupatch("extract", path, "-o", tmp_path / "out")
+    assert "module-7.fatbin is not all unpacked" in done.stderr
+    assert {file.name: file.read_bytes() for file in (tmp_path / "out").iterdir()} == {
+        "module-4.ptx": b"add",
+        "module-5.fatbin": good,
+        "module-5.sm_80.cubin": CUBIN,
+        "module-5.sm_90.cubin": CUBIN,
+        "module-5.compute_90.ptx": PTX,
+        "module-7.fatbin": bad,
+    }
+
+
+def test_extract_writes_only_in_an_empty_folder(recording, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/module-4.ptx").symlink_to(tmp_path / "outside")
+    tools.assert_refused(
+        tools.cupatch("extract", recording, "-o", tmp_path / "out", status=1), "not empty"
+    )
+    for number, fragment in ((12, "call 12 (cuMemcpyHtoD_v2) has no"), (99, "no call 99")):
+        done = tools.cupatch(
+            "extract", recording, "-o", tmp_path / "new", "--launch", number, status=1
+        )
+        tools.assert_refused(done, fragment)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_two_runs_agree(recording, recording_of):
+    again = recording_of(key="again")
+    assert tools.cupatch("show", recording).stdout != tools.cupatch("show", again).stdout
+    assert tools.cupatch("diff", recording, again).stdout == "They agree, in 18 calls.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ((6,), "after 12 calls: the kernel's argument 2 differs: 05000000 and 06000000"),
+        ((5, 1), "after 11 calls: the data sent differs at byte 9"),
+        ((5, 0, 2), "after 17 calls: the function differs"),
+    ],
+)
+def test_where_they_part(arguments, expected, recording, recording_of):
+    first, *calls = tools.cupatch(
+        "diff", recording, recording_of(*arguments), status=1
+    ).stdout.splitlines()
+    assert first == f"They part {expected}."
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ("launch('scale', a)", "launch('scale', b)", "argument 0 points elsewhere"),
+        ("", "allocate(8)", "only one of them makes this call"),
+        ("allocate(8)", "allocate(9)", "bytesize differs"),
+    ],
+)
+def test_other_partings(ours, theirs, expected, record_script):
+    start = "a, b = allocate(16), allocate(16)\n"
+    paths = [record_script(start + text, name)[0] for text, name in ((ours, "a"), (theirs, "b"))]
+    assert expected in tools.cupatch("diff", *paths, status=1).stdout
+
+
+def test_threads_and_polls_may_take_any_turns(case, on_fake_driver, tmp_path):
+    for name in "ab":
+        recordings.record(
+            tmp_path / name, case("read_never_overtakes_another_threads_launch"), on_fake_driver
+        )
+    assert tools.cupatch("diff", tmp_path / "a", tmp_path / "b").stdout.startswith("They agree,")
+
+
+def test_types_come_from_a_kernels_name():
+    name = "void at::run<4, {lambda(float, int)#1}>(int, std::array<char*, 2ul>, float const*)"
+    assert _parameter_types(name) == ["int", "std::array<char*, 2ul>", "float const*"]
+    assert _parameter_types("add") == []

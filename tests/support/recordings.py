@@ -1,0 +1,55 @@
+"""Makes recordings, and changed copies of them that are still well formed."""
+
+import re
+
+from cupatch.forwarder.recordings import framing
+from cupatch.forwarder.recordings.framing import Kind, Role
+from cupatch.forwarder.recordings.reader import Data, Recording
+from cupatch.forwarder.recordings.writer import Writer, pieces_of
+from tests.support import tools
+
+
+def record(path, command, env=None, **options):
+    return tools.cupatch("record", "-o", path, "--", *command, env=env, **options)
+
+
+def calls_of(path, function):
+    return [call for call in Recording(str(path)).calls() if call.signature.base == function]
+
+
+def rewrite(source, destination, change_frame=lambda kind, body: body, change_data=None):
+    """`change_frame` takes a kind and a body, and returns None to drop it; `change_data` a role and a bytearray."""
+    recording = Recording(str(source))
+    with open(source, "rb") as old, open(destination, "wb") as new:
+        writer = Writer(new)
+        for _, kind, body in framing.frames(str(source), old, framing.START.size):
+            if kind == Kind.DATA:
+                role, place, size = framing.DATA.unpack_from(body)
+                references = list(framing.REFERENCE.iter_unpack(body[framing.DATA.size :]))
+                pieces = [(digest, None) for digest, _ in references]
+                if role in framing.STORED_ROLES:
+                    content = bytearray(recording.content(Data(Role(role), 0, size, references)))
+                    if change_data:
+                        change_data(role, content)
+                    pieces = [writer.prepare(role, p) for p in pieces_of(memoryview(content))]
+                writer.add_data(role, place, size, pieces)
+            elif kind != Kind.PIECE and (changed := change_frame(kind, body)) is not None:
+                writer.add_frames(framing.frame(kind, changed))
+    return destination
+
+
+def with_changed_input(source, destination, size, offset):
+    """Flips a bit in the first input of that size."""
+    left = [offset]
+
+    def change(role, content):
+        if role != Role.IMAGE and len(content) == size and left:
+            content[left.pop()] ^= 0x40
+
+    rewrite(source, destination, change_data=change)
+    assert not left
+    return destination
+
+
+def assert_all_resolved(summary):
+    assert re.search(r"resolved (\d+) of \1 launches and (\d+) of \2 copies; faults: 0;", summary)
