@@ -74,7 +74,7 @@ target_link_libraries(cupatch-server PRIVATE common wire dl pthread)
 target_link_options(cupatch-server PRIVATE -pie -rdynamic)
 install(TARGETS cupatch-server RUNTIME DESTINATION cupatch/lib)
 
-add_library(cupatch-replay SHARED forwarder/replay/decoder.c)
+add_library(cupatch-replay SHARED forwarder/replay/decoder.c forwarder/recordings/call_frames.c)
 target_link_libraries(cupatch-replay PRIVATE common wire dl pthread)
 
 add_library(sample-driver SHARED src/cupatch/demo/sample_driver.c)

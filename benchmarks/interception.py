@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -109,12 +110,22 @@ class Interception:
         native = self.setups["native"]
         recorder = [*CUPATCH, "record", "-o", str(self.folder / "recording.%p"), "--"]
         setups = {"native": native, "recorded": Setup(native.variables, recorder)}
-        with Teams(setups, 3, sys.executable, str(HERE / "models.py")) as teams:
-            teams.warm_up("resnet")
-            # Long turns, since the recorder's ring can hide three steps' data.
-            teams.compare("ResNet-18, a training step, ms", "resnet 32", 9)
-        size = sum(path.stat().st_size for path in self.folder.glob("recording.*"))
-        print(f"  Written: {size / 1e9:.1f} GB")
+        with Teams(setups, 2, sys.executable, str(HERE / "models.py")) as teams:
+            for test, data in (
+                ("resnet-one-batch", "one batch"),
+                ("resnet", "new noise each step"),
+            ):
+                teams.warm_up(test)
+                # Long turns, since the recorder's ring can hide three steps' data.
+                teams.compare(f"ResNet-18, {data}, ms", f"{test} 24", 8)
+        print(f"  A plain write of a batch, in the same folder: {self._batch_write():.2f} ms")
+
+    def _batch_write(self) -> float:
+        batch, count = os.urandom(32 * 3 * 224 * 224 * 4), 48
+        start = time.perf_counter()
+        with open(self.folder / "batches", "wb") as file:
+            file.writelines([batch] * count)
+        return (time.perf_counter() - start) * 1e3 / count
 
 
 def _compare_commands(title: str, commands: dict[str, list[str]]) -> None:

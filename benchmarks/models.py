@@ -31,7 +31,7 @@ def gpt2():
 
 
 @functools.cache
-def resnet():
+def resnet(has_new_data=True):
     import torchvision
 
     model = torchvision.models.resnet18().cuda()
@@ -42,7 +42,7 @@ def resnet():
     def train():
         for _ in range(STEPS):
             # New bytes each step, as from a data loader: known ones need not travel or be stored.
-            torch.add(batch, random.random(), out=pinned)
+            torch.add(batch, random.random() * has_new_data, out=pinned)
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(pinned.cuda(non_blocking=True)), labels)
             loss.backward()
@@ -52,11 +52,12 @@ def resnet():
     return train, STEPS
 
 
+MODELS = {"gpt2": gpt2, "resnet": resnet, "resnet-one-batch": lambda: resnet(False)}
 torch.manual_seed(0)
 torch.set_num_threads(1)
 for line in sys.stdin:
     name, *length = line.split()
-    run, units = {"gpt2": gpt2, "resnet": resnet}[name]()
+    run, units = MODELS[name]()
     repeats = int(length[0]) // units if length else 1
     if "--one-core" in sys.argv:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

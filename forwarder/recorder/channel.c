@@ -5,6 +5,7 @@
 #include "descriptors.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 
@@ -15,6 +16,8 @@ enum {
     DATA_BYTES = 8 << 20,
     ALIGNMENT = 8,
     MAX_IDLE_MS = 60000,
+    CACHE_LINE_BYTES = 64,
+    PREFETCH_BYTES = 512,
 };
 
 struct shared {
@@ -22,11 +25,6 @@ struct shared {
     _Alignas(64) _Atomic uint64_t read;
     _Atomic uint64_t reader_has_left;
     _Alignas(4096) char bytes[RING_BYTES];
-};
-
-struct entry_header {
-    uint32_t size;
-    uint32_t kind;
 };
 
 static struct shared *ring;
@@ -44,6 +42,8 @@ bool channel_open(const char *socket_path)
              strerror(errno));
         return false;
     }
+    /* The collector hangs up once it has named the file, for which this process must be there. */
+    poll(&(struct pollfd){.fd = collector, .events = POLLIN}, 1, MAX_IDLE_MS);
     madvise(mapped, sizeof(*ring), MADV_DONTFORK);
     madvise(mapped, sizeof(*ring), MADV_DONTDUMP);
     ring = mapped;
@@ -92,6 +92,10 @@ static void commit(void)
 {
     atomic_store_explicit(&ring->written, ring->written + whole_size(next_entry()->size),
                           memory_order_release);
+    /* The ring is larger than any cache, and the next unlock would wait for each miss. */
+    for (size_t ahead = PREFETCH_BYTES / 2; ahead < PREFETCH_BYTES; ahead += CACHE_LINE_BYTES) {
+        __builtin_prefetch((const char *)next_entry() + ahead, 1);
+    }
 }
 
 /* An entry never wraps round. */

@@ -16,6 +16,11 @@ enum entry_kind {
     ENTRY_REGION
 };
 
+struct entry_header {
+    uint32_t size;
+    uint32_t kind;
+};
+
 struct entry_part {
     const void *bytes;
     size_t size;

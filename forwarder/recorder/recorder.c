@@ -212,12 +212,14 @@ static void drain(const struct call *call)
     }
 }
 
-/* A wait that fails is the outcome of the work before it, which a replay should meet too. */
+/* A wait that fails is the outcome of the work before it, which a replay should meet too. And a
+ * capture ends even if that fails. */
 static bool is_replayed(const struct call *call)
 {
     return call->result == CUDA_SUCCESS ||
            (call->arguments && call->result != CUDA_ERROR_NOT_READY &&
             (function_table[call->function].category == CATEGORY_SYNC ||
+             call_table[call->function].effects & EFFECT_ENDS_CAPTURE ||
              starts_with(function_table[call->function].name, "cuMemcpyDtoH")));
 }
 

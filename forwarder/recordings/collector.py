@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import queue
@@ -19,6 +20,7 @@ from pathlib import Path
 from cupatch.errors import OutputError, os_cause, printable
 from cupatch.forwarder.recordings.destination import Destinations
 from cupatch.forwarder.recordings.framing import Kind, frame
+from cupatch.forwarder.recordings.native import library
 from cupatch.forwarder.recordings.reader import parse_note
 from cupatch.forwarder.recordings.writer import Writer, pieces_of
 from cupatch.forwarder.traces.framing import Process
@@ -31,7 +33,8 @@ _DATA = struct.Struct("<QQ")
 _SKIP = 0
 _CREDENTIALS = struct.Struct("3i")
 
-_MAX_COMPRESSORS = 8
+_FRAMES_BYTES = 1 << 18
+_MAX_COMPRESSORS = 4
 # Smaller data is done sooner than another thread could take it.
 _MIN_SHARED_BYTES = 1 << 16
 _BUSY_PAUSE, _IDLE_PAUSE, _IDLE_AFTER = 0.001, 0.01, 0.1
@@ -51,6 +54,8 @@ class _Source:
         self._collector, self.pid = collector, pid
         shared = memoryview(mmap.mmap(memory, 0))
         self._words, self._ring = shared[:_RING_START].cast("Q"), shared[_RING_START:]
+        self._ring_start = ctypes.c_char.from_buffer(self._ring)
+        self._frames = ctypes.create_string_buffer(_FRAMES_BYTES)
         self._taken = 0
         self._process: Process | None = None
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -70,6 +75,9 @@ class _Source:
             return False
         frames: list[bytes] = []
         while position < end:
+            if used := self._frame_calls(position % len(ring), end - position, frames):
+                position += used
+                continue
             start = position % len(ring) + _ENTRY.size
             size, kind = _ENTRY.unpack_from(ring, start - _ENTRY.size)
             body = ring[start : start + size]
@@ -88,6 +96,14 @@ class _Source:
         self._steps.put(partial(self._words.__setitem__, _READ, position))
         self._taken = position
         return True
+
+    def _frame_calls(self, start: int, size: int, frames: list[bytes]) -> int:
+        room = ctypes.c_size_t(len(self._frames))
+        size = min(size, len(self._ring) - start)
+        entries = ctypes.byref(self._ring_start, start)
+        used: int = library().cupatch_frame_calls(entries, size, self._frames, room)
+        frames.append(ctypes.string_at(self._frames, len(self._frames) - room.value))
+        return used
 
     def _take_data(self, body: memoryview) -> None:
         role, place = _DATA.unpack_from(body)

@@ -15,6 +15,8 @@ from cupatch.forwarder.recordings.framing import Kind, frame
 # The checksum, and the frame if it may be needed.
 Prepared = tuple[bytes, bytes | None]
 
+_SAMPLE_BYTES = 1 << 14
+_NOISE_RATIO = 0.9
 # A compressor serves one thread at a time.
 _local = threading.local()
 
@@ -26,6 +28,16 @@ def pieces_of(content: memoryview) -> Iterator[memoryview]:
 
 def checksum(piece: bytes | memoryview) -> bytes:
     return hashlib.sha256(piece).digest()
+
+
+def _compress(piece: memoryview) -> bytes:
+    """On noise, such as most floats, the thorough level takes eight times as long to save 8%."""
+    if not hasattr(_local, "levels"):
+        _local.levels = [zstandard.ZstdCompressor(level=level) for level in (1, -1)]
+    thorough, quick = _local.levels
+    sample = piece[len(piece) // 2 :][:_SAMPLE_BYTES]
+    is_noise = len(thorough.compress(sample)) > _NOISE_RATIO * _SAMPLE_BYTES
+    return (quick if is_noise else thorough).compress(piece)  # type: ignore[no-any-return]
 
 
 class Writer:
@@ -44,9 +56,7 @@ class Writer:
         digest = checksum(piece)
         if role not in framing.STORED_ROLES or digest in self._offsets:
             return digest, None
-        if not hasattr(_local, "compressor"):
-            _local.compressor = zstandard.ZstdCompressor(level=1)
-        return digest, frame(Kind.PIECE, _local.compressor.compress(piece))
+        return digest, frame(Kind.PIECE, _compress(piece))
 
     def add_data(self, role: int, place: int, size: int, pieces: Iterable[Prepared]) -> None:
         body = framing.DATA.pack(role, place, size)

@@ -3,30 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-from ctypes import POINTER, byref, c_char, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import byref, c_char, c_void_p
 
+from cupatch.forwarder.recordings.native import library
 from cupatch.forwarder.recordings.reader import RecordedCall
-from cupatch.installed import installed_file
-
-_LIBRARY = "lib/libcupatch-replay.so"
-_PROTOTYPES = {
-    "decode": (c_void_p, c_char_p, c_void_p, c_size_t),
-    "arguments": (c_void_p, c_void_p),
-    "invoke": (c_int, c_void_p, c_void_p),
-    "outputs": (c_size_t, c_void_p, POINTER(c_void_p)),
-    "copy_result": (c_size_t, c_void_p, c_size_t, POINTER(c_void_p)),
-    "release": (None, c_void_p),
-}
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(installed_file(_LIBRARY))
-    for name, (result, *parameters) in _PROTOTYPES.items():
-        function = getattr(library, f"cupatch_{name}")
-        function.restype, function.argtypes = result, parameters
-    return library
 
 
 def view_of(address: int, size: int) -> memoryview:
@@ -38,9 +18,7 @@ class Decoded:
         self._places = call.signature.places
         # The decoded arguments point into it.
         self._request = (c_char * len(request)).from_buffer(request)
-        self._handle = _library().cupatch_decode(
-            call.function.encode(), self._request, len(request)
-        )
+        self._handle = library().cupatch_decode(call.function.encode(), self._request, len(request))
         if not self._handle:
             raise call.damaged("its request cannot be decoded")
 
@@ -48,23 +26,23 @@ class Decoded:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _library().cupatch_release(self._handle)
+        library().cupatch_release(self._handle)
 
     def argument(self, name: str) -> ctypes.c_uint64:
         """A handle or an address, which can be changed."""
-        start = _library().cupatch_arguments(self._handle)
+        start = library().cupatch_arguments(self._handle)
         return ctypes.c_uint64.from_address(start + self._places[name][0])
 
     def invoke(self, code: int) -> int:
-        return int(_library().cupatch_invoke(self._handle, code))
+        return int(library().cupatch_invoke(self._handle, code))
 
     def outputs(self) -> bytes:
         """Once, after the call has succeeded and before `copy_result`."""
         start = c_void_p()
-        size = _library().cupatch_outputs(self._handle, byref(start))
+        size = library().cupatch_outputs(self._handle, byref(start))
         return ctypes.string_at(start, size)
 
     def copy_result(self, place: int) -> memoryview:
         start = c_void_p()
-        size = _library().cupatch_copy_result(self._handle, place, byref(start))
+        size = library().cupatch_copy_result(self._handle, place, byref(start))
         return view_of(start.value or 0, size)

@@ -76,7 +76,8 @@ class Player:
         resolution = resolve(self.model, call)
         try:
             self._play(step, resolution)
-            if call.failed and call.is_replayed:
+            # The failed call that spoiled a capture is not replayed.
+            if call.failed and call.is_replayed and call.signature.base != "cuStreamEndCapture":
                 raise DifferenceError(f"it succeeded, and was recorded with {call.result}")
         except CallFailedError as failure:
             # When a kernel's fault first shows depends on timing.

@@ -54,9 +54,9 @@ def case(program, cuda_program, made_once):
     def compile_kernels(path):
         tools.run(["nvcc", "-x", "cu", "-ptx", "-o", path, cases.KERNELS])
 
-    def case(name):
+    def case(name, *flags):
         if name in cases.names_in([RUNTIME_CASES]):
-            return [cuda_program(RUNTIME_CASES.name, "-lcuda"), name]
+            return [cuda_program(RUNTIME_CASES.name, "-lcuda", *flags), name]
         kernels = made_once("kernels", "kernels.ptx", compile_kernels)
         return [program(*cases.SOURCES, *cases.cuda_flags()), kernels, name]
 

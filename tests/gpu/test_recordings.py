@@ -15,7 +15,6 @@ WORKLOADS = "resnet gpt2 compiled jax cupy graph cublas cublaslt static-cudart".
 # What the recorder says of each.
 NOT_RECORDED = {
     "managed_variable": "managed variable",
-    "capture_with_conditional_and_allocation": "cannot be recorded",
     "virtual_memory_on_device_and_host": "that kind of memory",
     "ipc_between_processes": "another process",
 }
@@ -90,8 +89,9 @@ def test_static_runtime_taken_apart(workload, real_driver, tmp_path):
     "name", [n for n in cases.names_in([*cases.SOURCES, RUNTIME_CASES]) if n not in LEFT_OUT]
 )
 def test_case(name, case, native_output, tmp_path):
-    done = recordings.record(tmp_path / "recording", case(name), timeout=60)
-    assert done.stdout == native_output(case(name))
+    command = case(name) if name == "managed_variable" else case(name, "-DWITHOUT_MANAGED_VARIABLE")
+    done = recordings.record(tmp_path / "recording", command, timeout=60)
+    assert done.stdout == native_output(command)
     if name in NOT_RECORDED:
         assert NOT_RECORDED[name] in done.stderr
     else:

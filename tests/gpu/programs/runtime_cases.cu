@@ -29,7 +29,12 @@ static std::map<std::string, void (*)()> cases;
     static void case_##name()
 
 __device__ int counter = 5;
+// No program that has a managed variable can be recorded.
+#ifdef WITHOUT_MANAGED_VARIABLE
+__device__ int managed_counter = 7;
+#else
 __managed__ int managed_counter = 7;
+#endif
 
 __global__ void add(int *value, int amount)
 {
