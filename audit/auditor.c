@@ -3,6 +3,7 @@
  * This code runs in a namespace of its own, with its own libc, so it only prepares; everything on
  * the call path is the client's. It defines no la_pltenter, which would slow the whole process.
  */
+#include "bundle.h"
 #include "loaded_elf.h"
 #include "pool.h"
 #include "redirect.h"
@@ -39,6 +40,11 @@ static char chosen_driver[PATH_MAX];
 static char shim_nvml[PATH_MAX];
 static char start_directory[PATH_MAX];
 static bool symbols_only;
+/* The copy in a bundle hands out that bundle's driver: a container's LD_LIBRARY_PATH can only be
+ * replaced from outside, not added to. */
+static bool is_in_bundle;
+static struct bundle own_bundle;
+static const char *library_path;
 
 static void find_beside_auditor(const char *name, char path[PATH_MAX])
 {
@@ -58,12 +64,6 @@ static bool client_is_usable(void)
     return fd >= 0 && read(fd, &header, sizeof(header)) == sizeof(header) &&
            memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && fstat(fd, &status) == 0 &&
            header.e_shoff < (uint64_t)status.st_size;
-}
-
-static bool has_driver_name(const char *path)
-{
-    const char *name = base_name(path);
-    return same_text(name, "libcuda.so") || starts_with(name, "libcuda.so.");
 }
 
 static bool is_driver(const struct link_map *map, const struct loaded_elf *elf)
@@ -199,7 +199,11 @@ EXPORT unsigned int la_version(unsigned int version)
         snprintf(chosen_driver, sizeof(chosen_driver), "%s%s", driver[0] == '/' ? "" : "./",
                  driver);
     }
-    if (setting("CUPATCH_REMOTE")) {
+    char neighbour[PATH_MAX] = "";
+    find_beside_auditor("libcuda.so.1", neighbour);
+    is_in_bundle = bundle_around(neighbour, &own_bundle);
+    library_path = setting("LD_LIBRARY_PATH");
+    if (setting("CUPATCH_REMOTE") && !is_in_bundle) {
         find_beside_auditor("shim/libnvidia-ml.so.1", shim_nvml);
         if (!driver) {
             find_beside_auditor("shim/libcuda.so.1", chosen_driver);
@@ -215,6 +219,9 @@ EXPORT char *la_objsearch(const char *name, uintptr_t *cookie, unsigned int flag
     (void)cookie;
     if (flag != LA_SER_ORIG) {
         return (char *)name;
+    }
+    if (is_in_bundle && !chosen_driver[0] && has_driver_name(name)) {
+        bundle_choose_driver(&own_bundle, name, library_path, chosen_driver);
     }
     if (chosen_driver[0] && has_driver_name(name)) {
         if (access(chosen_driver, R_OK) != 0) {

@@ -37,7 +37,7 @@ def audit_variables(
     """The variables to set on top of `inherited`. Options left out are taken from it."""
     variables = {
         "LD_AUDIT": _audit_list(inherited.get("LD_AUDIT", "")),
-        "GLIBC_TUNABLES": _tunables(inherited.get("GLIBC_TUNABLES", "")),
+        "GLIBC_TUNABLES": auditor_tunables(inherited.get("GLIBC_TUNABLES", "")),
         "CUPATCH_RUN": inherited.get("CUPATCH_RUN") or os.urandom(8).hex(),
     }
     if driver := driver or inherited.get("CUPATCH_DRIVER"):
@@ -86,7 +86,8 @@ def _audit_list(inherited: str) -> str:
     return ":".join([ours, *others])
 
 
-def _tunables(inherited: str) -> str:
+def auditor_tunables(inherited: str = "") -> str:
+    """The value for GLIBC_TUNABLES."""
     if f"{_STATIC_TLS_TUNABLE}=" in inherited:
         return inherited
     return ":".join(filter(None, [inherited, f"{_STATIC_TLS_TUNABLE}={_STATIC_TLS_BYTES}"]))

@@ -6,13 +6,14 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 import cupatch
 from cupatch.analysis.driver import analyze
 from cupatch.analysis.locate import SONAME
 from cupatch.analysis.model import Driver
 from cupatch.errors import OutputError, os_cause
-from cupatch.installed import CLIENT, CLIENT_NAME, installed_file
+from cupatch.installed import AUDITOR, CLIENT, CLIENT_NAME, installed_file
 from cupatch.patcher.isolated import Rewriter
 from cupatch.patcher.routes import Kind, Route, plan_routes
 from cupatch.patcher.staging import staged_folder
@@ -23,8 +24,9 @@ FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 # Without it, a program that opens the unversioned name would get the system's driver.
 _LINK_NAME = "libcuda.so"
-_FILE_NAMES = {SONAME, _LINK_NAME, CLIENT_NAME, MANIFEST_NAME}
-_MAX_MANIFEST_BYTES = 16 << 20
+AUDITOR_NAME = os.path.basename(AUDITOR)
+FILE_NAMES = (SONAME, _LINK_NAME, CLIENT_NAME, AUDITOR_NAME, MANIFEST_NAME)
+_MAX_DOCUMENT_BYTES = 16 << 20
 
 
 def patch(driver: Driver | str | os.PathLike[str] | None, output: str | os.PathLike[str]) -> Path:
@@ -63,15 +65,19 @@ def _fill(folder: Path, driver: Driver, rewriter: Rewriter) -> None:
     routes = plan_routes(driver)
     layout = rewriter.write(driver.path, routes, folder / SONAME)
     verify_copy(driver.path, folder / SONAME, layout)
-    shutil.copyfile(installed_file(CLIENT), folder / CLIENT_NAME)
+    for part in (CLIENT, AUDITOR):
+        shutil.copyfile(installed_file(part), folder / os.path.basename(part))
     (folder / _LINK_NAME).symlink_to(SONAME)
     (folder / MANIFEST_NAME).write_text(json.dumps(_manifest(driver, routes), indent=1) + "\n")
-    for name, mode in ((SONAME, 0o755), (CLIENT_NAME, 0o755), (MANIFEST_NAME, 0o644)):
-        (folder / name).chmod(mode)
+    for name in FILE_NAMES:
+        (folder / name).chmod(0o644 if name == MANIFEST_NAME else 0o755)
 
 
 def _manifest(driver: Driver, routes: list[Route]) -> dict[str, object]:
-    """No path and no time, so that the same driver gives the same bytes anywhere."""
+    """No path and no time, so that the same driver gives the same bytes anywhere.
+
+    common/bundle.c finds the format and the driver's version in the first 512 bytes.
+    """
     exports = [route for route in routes if route.kind is Kind.EXPORT]
     return {
         "format": FORMAT,
@@ -94,20 +100,30 @@ def _check_replaceable(shown: object, destination: Path) -> None:
     if destination == Path.cwd():
         cause = "it is the current folder, which a bundle would replace"
         raise OutputError(shown, cause, "Name a folder inside it.")
+    if os.path.ismount(destination):
+        cause = "it is a mount point, which a bundle cannot replace"
+        raise OutputError(shown, cause, "Name a folder inside it.")
     names = set(os.listdir(destination))
-    if names and not _is_bundle_manifest(destination / MANIFEST_NAME):
+    if names and read_manifest(destination) is None:
         cause = "it holds files and is not an earlier bundle"
         raise OutputError(shown, cause, "Name a new or empty folder.")
-    if strangers := sorted(names - _FILE_NAMES):
+    if strangers := sorted(names.difference(FILE_NAMES)):
         cause = f"it is an earlier bundle, but also holds {strangers[0]}, which would be lost"
         raise OutputError(shown, cause, "Move that away, or name a new folder.")
 
 
-def _is_bundle_manifest(path: Path) -> bool:
-    if not path.is_file() or path.stat().st_size > _MAX_MANIFEST_BYTES:
-        return False
+def read_manifest(folder: str | Path) -> dict[str, Any] | None:
+    """None if the folder is not a bundle."""
+    manifest = read_document(Path(folder, MANIFEST_NAME))
+    return manifest if manifest.get("format") == FORMAT else None
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """The JSON object in a file that may be anything. Empty if it is anything else."""
     try:
-        manifest = json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(manifest, dict) and manifest.get("format") == FORMAT
+        if not path.is_file() or path.stat().st_size > _MAX_DOCUMENT_BYTES:
+            return {}
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}

@@ -1,5 +1,6 @@
 /* Starts the client, and decides on a route's first call what its later calls do. */
 #include "backend.h"
+#include "bundle.h"
 #include "counts.h"
 #include "entry.h"
 #include "functions.h"
@@ -11,7 +12,10 @@
 #include "stats.h"
 #include "tables.h"
 #include "trace.h"
+#include "unnoticed.h"
 #include "util.h"
+
+#include <link.h>
 
 static bool counting;
 void *entry_taps[MAX_FUNCTIONS];
@@ -55,6 +59,16 @@ static void report(enum last_words_moment moment)
     }
 }
 
+static int check_if_bundle(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    struct bundle bundle;
+    if (has_driver_name(library->dlpi_name) && bundle_around(library->dlpi_name, &bundle)) {
+        bundle_warn_if_stale(&bundle);
+    }
+    return 0;
+}
+
 __attribute__((constructor)) static void on_load(void)
 {
     {
@@ -70,6 +84,9 @@ __attribute__((constructor)) static void on_load(void)
     }
     if (backend_forwards) {
         remote_show_device_file();
+    } else {
+        SCOPED_UNNOTICED;
+        dl_iterate_phdr(check_if_bundle, NULL);
     }
 }
 
