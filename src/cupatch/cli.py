@@ -16,17 +16,24 @@ _REFUSED = 1
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
-# Each has a module in `commands`, with `add_arguments` and `run`.
+# Each has a module in `commands`, with `add_arguments` and `run`. `run`, or the lines that it
+# yields, may set the exit status by raising SystemExit.
 _COMMANDS = {
     "demo": "show what symbol interposition misses, and that cupatch does not",
     "analyze": "report how a driver's functions can be rerouted",
     "patch": "write a bundle: a driver copy that routes every call to the client",
     "run": "run a program with its driver calls intercepted",
     "trace": "print each driver call of a program, as strace does, or write them to a file",
-    "show": "print the calls in a trace",
+    "record": "write everything that a program asks of the driver to a file",
+    "replay": "run a recording again on a GPU, or check it without one",
+    "show": "print the calls in a trace or a recording",
     "export": "turn a trace into a timeline for Perfetto, or JSON lines",
+    "extract": "write out a recording's modules, and a launch's arguments",
+    "diff": "show where two recordings first part",
     "env": "print the variables that `run` would set, for a shell",
     "serve": "offer this machine's GPUs to `cupatch run --remote`",
+    "status": "show a server's clients and GPUs",
+    "doctor": "find out why CUDA, interception or a server does not work here",
     "path": "print where a part of cupatch is installed",
 }
 

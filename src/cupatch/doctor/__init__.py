@@ -1,0 +1,1 @@
+"""Finds out why CUDA, interception or a server does not work here."""
