@@ -7,12 +7,13 @@ import os
 import re
 from collections import defaultdict
 
+from cupatch.analysis.architectures import HOST
+from cupatch.analysis.decoder import Decoder
 from cupatch.analysis.elf import Image, Symbol
 from cupatch.analysis.files import USE_REAL_DRIVER, driver_exports, is_patched, open_image
 from cupatch.analysis.flow import Flow, follow
 from cupatch.analysis.locate import find_driver
 from cupatch.analysis.model import Driver, Entry, Shape
-from cupatch.analysis.x86 import Decoder
 from cupatch.errors import DriverError
 
 _VERSION = r"(\d{1,4}(?:\.\d{1,4}){1,2})"
@@ -33,12 +34,16 @@ def analyze(path: str | os.PathLike[str] | None = None) -> Driver:
         exports = driver_exports(path, image)
         entries = _entries(path, image, exports)
         digest = hashlib.sha256(image.data).hexdigest()
-        return Driver(os.path.abspath(path), _version(path, image), "x86_64", digest, entries)
+        version = _version(path, image)
+        return Driver(os.path.abspath(path), version, image.architecture.name, digest, entries)
 
 
 def check_driver(path: str) -> None:
     """Refuse a file that programs cannot use as their driver. A patched copy is one."""
     with open_image(path) as image:
+        if image.architecture != HOST:
+            cause = f"it is built for {image.architecture.name}, and this machine is {HOST.name}"
+            raise DriverError(path, cause, USE_REAL_DRIVER)
         if not image.symbols or not is_patched(image):
             _refuse_link_stub(path, image, driver_exports(path, image))
 

@@ -17,7 +17,9 @@ from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from elftools.elf.enums import ENUM_D_TAG, ENUM_RELOC_TYPE_x64
+from elftools.elf.enums import ENUM_D_TAG
+
+from cupatch.analysis.architectures import Architecture
 
 MAX_SYMBOLS = 200_000
 MAX_RELOCATIONS = 1_000_000
@@ -33,8 +35,6 @@ _RELA = struct.Struct("<QIIq")
 _HASH_WORD = struct.Struct("<I")
 _STT_FUNC = 2
 _STB_LOCAL = 0
-_RELATIVE = ENUM_RELOC_TYPE_x64["R_X86_64_RELATIVE"]
-_SYMBOLIC = {ENUM_RELOC_TYPE_x64[f"R_X86_64_{kind}"] for kind in ("64", "GLOB_DAT")}
 
 
 class DamagedElfError(Exception):
@@ -51,6 +51,7 @@ class Segment:
     memory_size: int
     writable: bool
     executable: bool
+    alignment: int
 
     def __contains__(self, address: int) -> bool:
         return self.address <= address < self.address + self.memory_size
@@ -83,10 +84,11 @@ class Relocation(NamedTuple):
 
 
 class Image:
-    """An x86-64 shared library, read through its program headers."""
+    """A 64-bit shared library, read through its program headers."""
 
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap, architecture: Architecture) -> None:
         self.data = data
+        self.architecture = architecture
         self.segments: list[Segment] = []
         self._relro = range(0)
         self._header_spans: list[range] = []
@@ -116,7 +118,15 @@ class Image:
                 writable = bool(header.p_flags & P_FLAGS.PF_W)
                 executable = bool(header.p_flags & P_FLAGS.PF_X)
                 self.segments.append(
-                    Segment(start, header.p_offset, header.p_filesz, size, writable, executable)
+                    Segment(
+                        start,
+                        header.p_offset,
+                        header.p_filesz,
+                        size,
+                        writable,
+                        executable,
+                        header.p_align,
+                    )
                 )
             elif header.p_type == "PT_GNU_RELRO":
                 self._relro = range(start, start + size)
@@ -262,7 +272,8 @@ class Image:
         for count, address in enumerate(self._packed_addresses()):
             if count > MAX_RELOCATIONS:
                 raise DamagedElfError("a relocation table has an impossible size")
-            yield Relocation(address, _RELATIVE, 0, WORD.unpack(self.read(address, WORD.size))[0])
+            (addend,) = WORD.unpack(self.read(address, WORD.size))
+            yield Relocation(address, self.architecture.relative_relocation, 0, addend)
 
     def _packed_addresses(self) -> Iterator[int]:
         base = 0
@@ -277,10 +288,12 @@ class Image:
     @cached_property
     def pointers(self) -> dict[int, int]:
         """For each data word that the loader points into this library, where it points."""
+        relative = self.architecture.relative_relocation
+        symbolic = self.architecture.absolute_relocation, self.architecture.got_relocation
         pointers = {}
         for address, kind, symbol, addend in self.relocations():
-            if kind == _RELATIVE:
+            if kind == relative:
                 pointers[address] = addend
-            elif kind in _SYMBOLIC and symbol < len(self.symbols) and self.symbols[symbol].defined:
+            elif kind in symbolic and symbol < len(self.symbols) and self.symbols[symbol].defined:
                 pointers[address] = self.symbols[symbol].address + addend
         return pointers

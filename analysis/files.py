@@ -9,8 +9,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cupatch.analysis.architectures import BY_ELF_MACHINE, Architecture
 from cupatch.analysis.elf import DamagedElfError, Image, Symbol
-from cupatch.analysis.locate import ELF_MAGIC, MACHINE_X86_64, elf_identity
+from cupatch.analysis.locate import ELF_MAGIC, elf_identity
 from cupatch.errors import DriverError, PatchedDriverError, os_cause
 from cupatch.installed import CLIENT_NAME
 
@@ -21,7 +22,14 @@ _COPY_AGAIN = "Reinstall the driver, or copy the file again."
 
 _EXPORT_NAME = re.compile(r"cu[A-Z]")
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP|OUTPUT_FORMAT)\s*\(")
-_MACHINE_NAMES = {3: "32-bit x86", 21: "ppc64", 40: "32-bit Arm", 183: "aarch64", 243: "RISC-V"}
+_OTHER_MACHINES = {
+    3: "32-bit x86",
+    21: "ppc64",
+    40: "32-bit Arm",
+    62: "x32",
+    183: "32-bit or big-endian aarch64",
+    243: "RISC-V",
+}
 _SHARED_OBJECT = 3
 # Real drivers name WSL's files too, but the smallest of them is several times this size.
 _MAX_WSL_LOADER_BYTES = 2 << 20
@@ -30,11 +38,11 @@ _WSL_MARKS = (b"libdxcore.so", b"/dev/dxg", b"/usr/lib/wsl", b"libcuda.so.1.1\0"
 
 @contextmanager
 def open_image(path: str) -> Iterator[Image]:
-    """Map an x86-64 shared library. Damage found while the block runs is a `DriverError` too."""
+    """Map a shared library. Damage found while the block runs is a `DriverError` too."""
     with _map_file(path) as data:
-        _check_identity(path, data[:4096])
+        architecture = _check_identity(path, data[:4096])
         try:
-            yield Image(data)
+            yield Image(data, architecture)
         except DamagedElfError as error:
             raise DriverError(path, f"it is truncated or damaged: {error}", _COPY_AGAIN) from None
 
@@ -61,7 +69,7 @@ def _map_file(path: str) -> mmap.mmap:
         raise DriverError(path, cause, "Check the path and its permissions.") from None
 
 
-def _check_identity(path: str, head: bytes) -> None:
+def _check_identity(path: str, head: bytes) -> Architecture:
     if not head.startswith(ELF_MAGIC[: len(head)]):
         if _LINKER_SCRIPT.search(head):
             raise DriverError(path, "it is a linker script, not a library", USE_REAL_DRIVER)
@@ -70,12 +78,13 @@ def _check_identity(path: str, head: bytes) -> None:
     if identity is None:
         raise DriverError(path, "it is truncated: its ELF header is cut short", _COPY_AGAIN)
     kind, machine, is_64_bit_little_endian = identity
-    if machine != MACHINE_X86_64 or not is_64_bit_little_endian:
-        name = _MACHINE_NAMES.get(machine, f"ELF machine {machine}")
+    if machine not in BY_ELF_MACHINE or not is_64_bit_little_endian:
+        name = _OTHER_MACHINES.get(machine, f"ELF machine {machine}")
         cause = f"it is built for another architecture ({name})"
-        raise DriverError(path, cause, "cupatch reads x86-64 drivers: name one of those.")
+        raise DriverError(path, cause, "cupatch reads x86-64 and aarch64 drivers: name one.")
     if kind != _SHARED_OBJECT:
         raise DriverError(path, "it is not a shared library", USE_REAL_DRIVER)
+    return BY_ELF_MACHINE[machine]
 
 
 def is_patched(image: Image) -> bool:

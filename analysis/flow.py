@@ -11,16 +11,18 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from cupatch.analysis.aarch64 import Aarch64Machine
+from cupatch.analysis.architectures import AARCH64, X86_64, Architecture
+from cupatch.analysis.decoder import Decoder, Instruction
 from cupatch.analysis.elf import Image, Symbol
-from cupatch.analysis.machine import Machine, Origin, Value
+from cupatch.analysis.machine import Machine, Origin, Transfer, Value
 from cupatch.analysis.model import Shape
-from cupatch.analysis.x86 import Decoder, Instruction, Operand
+from cupatch.analysis.x86 import X86Machine
 
 # Over all paths of one export. Driver 575's trampolines, with an inlined search, take about 100.
 _MAX_STEPS = 1000
 _MAX_LEAF_STEPS = 32
-_RETURN_ADDRESS_BYTES = 8
-_TRAPS = frozenset(("ud2", "hlt", "int3"))
+_MACHINES: dict[Architecture, type[Machine]] = {X86_64: X86Machine, AARCH64: Aarch64Machine}
 
 
 class Forwarding(NamedTuple):
@@ -57,7 +59,7 @@ class _Walk:
         self._visited: set[Hashable] = set()
         self._image = image
         self._decoder = decoder
-        self._pending = [_Path(function.address, Machine())]
+        self._pending = [_Path(function.address, _MACHINES[image.architecture]())]
         self.seen: dict[int, Instruction] = {}
         self.forwardings: list[Forwarding] = []
         self.refusals: set[int] = set()
@@ -77,15 +79,15 @@ class _Walk:
         raise _NotATrampolineError
 
     def _step(self, path: _Path, instruction: Instruction) -> None:
-        operation = instruction.operation
-        if operation == "ret":
+        transfer = path.machine.transfer(instruction)
+        if transfer is Transfer.RETURN:
             self._return(path)
-        elif operation in _TRAPS:
+        elif transfer is Transfer.TRAP:
             self._pending.pop()
-        elif operation == "call":
+        elif transfer is Transfer.CALL:
             self._call(path, instruction)
-        elif operation.startswith("j"):
-            self._jump(path, instruction)
+        elif transfer is not None:
+            self._jump(path, instruction, transfer)
         elif not path.machine.execute(instruction):
             self._lose(path)
 
@@ -97,7 +99,7 @@ class _Walk:
 
     def _return(self, path: _Path) -> None:
         self._pending.pop()
-        result = path.machine.registers.get("rax")
+        result = path.machine.registers.get(path.machine.RESULT_REGISTER)
         if path.forwarded:
             self.result_comes_back |= result == Value(Origin.FORWARDED_RESULT)
         elif result and result.origin is Origin.CONSTANT:
@@ -105,41 +107,44 @@ class _Walk:
         else:
             raise _NotATrampolineError
 
-    def _jump(self, path: _Path, instruction: Instruction) -> None:
+    def _jump(self, path: _Path, instruction: Instruction, transfer: Transfer) -> None:
         state = (instruction.address, path.forwarded, path.machine.snapshot())
         if state in self._visited:
             self._pending.pop()
             return
         self._visited.add(state)
-        destination = instruction.operands[0]
+        destination = path.machine.destination(instruction)
         if not isinstance(destination, int):
-            self.result_comes_back |= self._forward(path, instruction, Shape.TAIL_JUMP)
+            self.result_comes_back |= self._forward(path, instruction, destination, Shape.TAIL_JUMP)
             self._lose(path)
-        elif instruction.operation == "jmp":
+        elif transfer is Transfer.JUMP:
             path.address = destination
         else:
             self._pending.append(replace(path, address=destination, machine=path.machine.copy()))
 
     def _call(self, path: _Path, instruction: Instruction) -> None:
-        forwards = self._forward(path, instruction, Shape.INDIRECT_CALL)
-        if forwards:
+        callee = path.machine.destination(instruction)
+        if isinstance(callee, int):
+            if not self._run_leaf(path, callee):
+                path.machine.return_from_call(None)
+        elif self._forward(path, instruction, callee, Shape.INDIRECT_CALL):
             path.machine.return_from_call(Value(Origin.FORWARDED_RESULT))
-        elif not self._run_leaf(path, instruction.operands[0]):
+        else:
             path.machine.return_from_call(None)
         # A call that ends a function, such as the stack protector's, does not return.
         if instruction.end == self._end:
             self._pending.pop()
 
-    def _run_leaf(self, path: _Path, callee: Operand) -> bool:
+    def _run_leaf(self, path: _Path, callee: int) -> bool:
         """Go through a callee without branches: compilers keep values in registers it spares."""
-        if path.forwarded or not isinstance(callee, int):
+        if path.forwarded:
             return False
         machine = path.machine.copy()
-        machine.move_stack(-_RETURN_ADDRESS_BYTES)
+        machine.move_stack(-machine.RETURN_ADDRESS_BYTES)
         for _ in range(_MAX_LEAF_STEPS):
             instruction = self._decoder.at(callee)
-            if instruction and instruction.operation == "ret":
-                machine.move_stack(_RETURN_ADDRESS_BYTES)
+            if instruction and machine.transfer(instruction) is Transfer.RETURN:
+                machine.move_stack(machine.RETURN_ADDRESS_BYTES)
                 path.machine = machine
                 return True
             if instruction is None or not machine.execute(instruction):
@@ -147,9 +152,10 @@ class _Walk:
             callee = instruction.end
         return False
 
-    def _forward(self, path: _Path, instruction: Instruction, shape: Shape) -> bool:
+    def _forward(
+        self, path: _Path, instruction: Instruction, pointer: Value | None, shape: Shape
+    ) -> bool:
         """Note the instruction if it goes through a slot with the arguments in place."""
-        pointer = path.machine.read(instruction.operands[0], instruction.end)
         if pointer is None or pointer.origin is not Origin.IMAGE_WORD:
             return False
         slot = pointer.number

@@ -9,16 +9,16 @@ import struct
 import subprocess
 from collections.abc import Iterator
 
+from cupatch.analysis.architectures import HOST
 from cupatch.errors import DriverNotFoundError
 
 SONAME = "libcuda.so.1"
 ELF_MAGIC = b"\x7fELF"
-MACHINE_X86_64 = 62
 
 _ELF_HEADER_BYTES = 64
 _DEFAULT_FOLDERS = (
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
+    f"/lib/{HOST.name}-linux-gnu",
+    f"/usr/lib/{HOST.name}-linux-gnu",
     "/lib64",
     "/usr/lib64",
     "/lib",
@@ -71,4 +71,4 @@ def _loader_stops_at(path: str) -> bool:
             identity = elf_identity(file.read(_ELF_HEADER_BYTES))
     except OSError:
         return False
-    return identity is None or identity[1:] == (MACHINE_X86_64, True)
+    return identity is None or identity[1:] == (HOST.elf_machine, True)

@@ -1,4 +1,4 @@
-"""Decodes x86-64 instructions into the few operand forms that the flow analysis follows."""
+"""What x86-64 instructions do to a function's arguments, under the System V calling convention."""
 
 from __future__ import annotations
 
@@ -6,11 +6,24 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-import capstone
+from cupatch.analysis.decoder import Instruction
+from cupatch.analysis.machine import WORD, Machine, Origin, Transfer, Value, displaced
 
-from cupatch.analysis.elf import Image
+_TRANSFERS = {
+    "ret": Transfer.RETURN,
+    "call": Transfer.CALL,
+    "jmp": Transfer.JUMP,
+    **dict.fromkeys(("ud2", "hlt", "int3"), Transfer.TRAP),
+}
+_MOVES = frozenset(
+    "mov movabs movzx movsx movsxd movd movq movss movsd movaps movups movapd movupd "
+    "movdqa movdqu vmovd vmovq vmovss vmovsd vmovaps vmovups vmovdqa vmovdqu".split()
+)
+_WITHOUT_EFFECT = frozenset("nop endbr64 cmp test bt vzeroupper lfence".split())
+_CHANGING_FIRST_OPERAND = frozenset(
+    "add adc sub sbb and or xor not neg inc dec shl shr sar rol ror pxor xorps".split()
+)
 
-_BLOCK_BYTES = 96
 _WIDTHS = {"byte": 1, "word": 2, "dword": 4, "qword": 8, "xmmword": 16, "ymmword": 32}
 _MEMORY = re.compile(r"(?:(\w+) ptr )?(\w+:)?\[(.*)\]")
 _BASE_AND_DISPLACEMENT = re.compile(r"(\w+)(?: ([+-]) (0x[0-9a-f]+|\d+))?")
@@ -66,39 +79,86 @@ def _parse_operand(text: str) -> Operand:
     return _REGISTERS.get(text) or Register(text, 16)
 
 
-class Instruction(NamedTuple):
-    address: int
-    size: int
-    mnemonic: str
-    operand_text: str
-
-    @property
-    def end(self) -> int:
-        return self.address + self.size
-
-    @property
-    def operation(self) -> str:
-        """The mnemonic without prefixes such as `notrack` and `bnd`."""
-        return self.mnemonic.rpartition(" ")[2]
-
-    @property
-    def operands(self) -> list[Operand]:
-        # Capstone's own operand objects cost twenty times as much as parsing its text.
-        return [_parse_operand(text) for text in self.operand_text.split(", ") if text]
+def _operands(instruction: Instruction) -> list[Operand]:
+    return [_parse_operand(text) for text in instruction.operand_text.split(", ") if text]
 
 
-class Decoder:
-    """Disassembles an image's code on demand, a block at a time."""
+class X86Machine(Machine):
+    ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+    CALL_CLOBBERED = (*ARGUMENT_REGISTERS, "rax", "r10", "r11")
+    RESULT_REGISTER = "rax"
+    STACK_POINTER = "rsp"
+    RETURN_ADDRESS_BYTES = WORD
 
-    def __init__(self, image: Image) -> None:
-        self._image = image
-        self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-        self._decoded: dict[int, Instruction] = {}
+    def transfer(self, instruction: Instruction) -> Transfer | None:
+        operation = instruction.operation
+        other = Transfer.CONDITIONAL_JUMP if operation.startswith("j") else None
+        return _TRANSFERS.get(operation, other)
 
-    def at(self, address: int) -> Instruction | None:
-        """The instruction at an address, or None where there is no valid code."""
-        if address not in self._decoded and self._image.is_code(address):
-            code = self._image.read_up_to(address, _BLOCK_BYTES)
-            for fields in self._capstone.disasm_lite(code, address) if code else ():
-                self._decoded[fields[0]] = Instruction._make(fields)
-        return self._decoded.get(address)
+    def destination(self, instruction: Instruction) -> int | Value | None:
+        first = _operands(instruction)[0]
+        return first if isinstance(first, int) else self._read(first, instruction.end)
+
+    def execute(self, instruction: Instruction) -> bool:
+        operation = instruction.operation
+        if operation in _WITHOUT_EFFECT:
+            return True
+        operands, end = _operands(instruction), instruction.end
+        if operation in _MOVES and len(operands) == 2:
+            self._write(operands[0], self._read(operands[1], end), end)
+        elif operation == "lea" and isinstance(operands[1], Memory):
+            self._write(operands[0], self._address(operands[1], end), end)
+        elif operation == "push":
+            value = self._read(operands[0], end)
+            self.move_stack(-WORD)
+            self._write(Memory("rsp", 0, WORD), value, end)
+        elif operation == "pop":
+            self._pop(operands[0])
+        elif operation == "leave":
+            self._write(Register("rsp", WORD), self.registers.get("rbp"), end)
+            self._pop(Register("rbp", WORD))
+        elif (
+            operation in _CHANGING_FIRST_OPERAND
+            or operation.startswith(("set", "cmov"))
+            or (operation == "imul" and len(operands) > 1)
+        ):
+            self._write(operands[0], self._compute(operation, operands, end), end)
+        else:
+            return False
+        return True
+
+    def _compute(self, operation: str, operands: list[Operand], end: int) -> Value | None:
+        if operation == "xor" and operands[0] == operands[1]:
+            return Value(Origin.CONSTANT, 0)
+        values = [self._read(operand, end) for operand in operands]
+        left, right = values[0], operands[-1]
+        sign = {"add": 1, "sub": -1}.get(operation)
+        if sign and left and left.origin is Origin.STACK_ADDRESS and isinstance(right, int):
+            return Value(left.origin, left.number + sign * right)
+        return None
+
+    def _pop(self, destination: Operand) -> None:
+        value = self._read(Memory("rsp", 0, WORD), 0)
+        self.move_stack(WORD)
+        self._write(destination, value, 0)
+
+    def _address(self, memory: Memory, end: int) -> Value | None:
+        for name in memory.registers:
+            self.read_register(name)
+        if memory.base == "rip":
+            return Value(Origin.IMAGE_ADDRESS, end + memory.displacement)
+        return displaced(self.registers.get(memory.base or ""), memory.displacement)
+
+    def _read(self, operand: Operand, end: int) -> Value | None:
+        """An operand's value; `end` is the address after its instruction."""
+        if isinstance(operand, int):
+            return Value(Origin.CONSTANT, operand)
+        if isinstance(operand, Register):
+            return self.read_register(operand.name)
+        return self.load(self._address(operand, end), operand.width)
+
+    def _write(self, operand: Operand, value: Value | None, end: int) -> None:
+        if isinstance(operand, Register):
+            self.write_register(operand.name, value)
+        elif isinstance(operand, Memory):
+            self.store(self._address(operand, end), value)

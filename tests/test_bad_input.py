@@ -29,7 +29,7 @@ CAUSES = {
     "stub": "link stub",
     "wsl": "WSL's loader",
     "other-library": "not a CUDA driver",
-    "arm": "another architecture (aarch64)",
+    "risc-v": "another architecture (RISC-V)",
     "patched": "already patched",
 }
 
@@ -53,7 +53,7 @@ def bad_file(request, tmp_path, download, sample_driver):
         "stub": lambda: shutil.copy(download("stub"), path),
         "wsl": lambda: path.write_bytes(sample_driver.read_bytes() + b"libdxcore.so\0"),
         "other-library": lambda: shutil.copy(installed_file(CLIENT), path),
-        "arm": lambda: shutil.copy(download("535-arm64"), path),
+        "risc-v": lambda: damaged(sample_driver, [(4, 243 << 16 | 3, 4)], path),
         "patched": lambda: cupatch.patch(sample_driver, path.parent),
     }
     makers[request.param]()
@@ -66,6 +66,15 @@ def test_refusal(bad_file, cause, tmp_path):
     done = tools.cupatch("patch", bad_file, "-o", tmp_path / "out/bundle", status=1)
     tools.assert_refused(done, bad_file, cause)
     assert os.listdir(tmp_path) == ["in"]
+
+
+@pytest.mark.parametrize("command", [["run", "--", "true"], ["serve"]])
+def test_driver_that_this_machine_cannot_load(command, download, tmp_path):
+    driver = download("535-arm64")
+    options = ["--listen", f"unix:{tmp_path}/socket"] if command == ["serve"] else []
+    done = tools.cupatch(command[0], "--driver", driver, *options, *command[1:], status=None)
+    assert done.returncode == (125 if "run" in command else 1)
+    tools.assert_refused(done, driver, "built for aarch64, and this machine is x86_64")
 
 
 def test_control_characters_in_a_name_stay_text(tmp_path):

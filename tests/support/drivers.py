@@ -1,4 +1,7 @@
-"""Real NVIDIA drivers, downloaded into a cache. They are never installed."""
+"""Real NVIDIA drivers, downloaded into a cache. They are never installed.
+
+So are a few of Debian's other packages, in releases that differ from the system's.
+"""
 
 import asyncio
 import fcntl
@@ -21,6 +24,11 @@ CONDA_FORGE = {
     "595": ("linux-64", "cuda-compat-impl=595.45.04"),
     "stub": ("noarch", "cuda-driver-dev_linux-64=13.2"),
 }
+PACKAGES = {
+    "glibc-2.31-amd64": ("bullseye", "libc6", "amd64"),
+    "glibc-2.31-arm64": ("bullseye", "libc6", "arm64"),
+    "qemu-10": ("trixie", "qemu-user", "amd64"),
+}
 
 
 class UnavailableError(Exception):
@@ -28,7 +36,12 @@ class UnavailableError(Exception):
 
 
 def fetch(name):
-    """The path of a cached driver, which is alone in its folder and called libcuda.so.1."""
+    """The path of a cached driver, which is alone in its folder and called libcuda.so.1.
+
+    For one of PACKAGES, the folder that it is unpacked in.
+    """
+    if name in PACKAGES:
+        return _fetch_package(name)
     if name == "system":
         from cupatch.analysis.locate import find_driver
 
@@ -40,6 +53,21 @@ def fetch(name):
         if not library.exists():
             _download(name, library)
     return library
+
+
+def _fetch_package(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (CACHE / name).exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+                try:
+                    _unpack_debian(Path(folder), *PACKAGES[name], component="main")
+                except (OSError, subprocess.CalledProcessError) as error:
+                    detail = getattr(error, "stderr", None) or error
+                    raise UnavailableError(f"{name} cannot be downloaded: {detail}") from error
+                os.replace(f"{folder}/files", CACHE / name)
+    return CACHE / name
 
 
 def _download(name, library):
@@ -70,9 +98,9 @@ def _debian_mirror():
     return mirrors[0]
 
 
-def _unpack_debian(folder, suite, package, architecture):
+def _unpack_debian(folder, suite, package, architecture, component="non-free"):
     (folder / "lists/partial").mkdir(parents=True)
-    (folder / "sources.list").write_text(f"deb {_debian_mirror()} {suite} non-free\n")
+    (folder / "sources.list").write_text(f"deb {_debian_mirror()} {suite} {component}\n")
     options = [
         f"-oDir::Etc::SourceList={folder}/sources.list",
         "-oDir::Etc::SourceParts=/dev/null",
