@@ -1,5 +1,6 @@
 #include "redirect.h"
 
+#include "architecture.h"
 #include "pool.h"
 #include "util.h"
 
@@ -89,7 +90,7 @@ static void redirect_relocations(const struct loaded_elf *driver)
     Elf64_Rela *relocations = loaded_elf_table(driver, DT_RELA);
     size_t count = loaded_elf_tag(driver, DT_RELASZ) / sizeof(*relocations);
     for (size_t i = 0; i < count; i++) {
-        if (ELF64_R_TYPE(relocations[i].r_info) == R_X86_64_RELATIVE) {
+        if (ELF64_R_TYPE(relocations[i].r_info) == RELOCATION_RELATIVE) {
             redirect_addend(driver, (uint64_t *)&relocations[i].r_addend);
         }
     }

@@ -3,8 +3,10 @@ execute_process(
     COMMAND "${Python_EXECUTABLE}" -c "import ziglang; print(ziglang.__path__[0], end='')"
     OUTPUT_VARIABLE zig_folder
     COMMAND_ERROR_IS_FATAL ANY)
+set(zig_system linux-gnu.2.28)
+# A later -target wins, which is how one build compiles for two architectures.
 file(WRITE "${CMAKE_BINARY_DIR}/zig-cc"
-    "#!/bin/sh\nexec '${zig_folder}/zig' cc -target x86_64-linux-gnu.2.28 \"$@\"\n")
+    "#!/bin/sh\nexec '${zig_folder}/zig' cc -target ${host}-${zig_system} \"$@\"\n")
 file(CHMOD "${CMAKE_BINARY_DIR}/zig-cc" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 set(CMAKE_C_COMPILER "${CMAKE_BINARY_DIR}/zig-cc")
 set(CMAKE_ASM_COMPILER "${CMAKE_BINARY_DIR}/zig-cc")

@@ -2,6 +2,8 @@
 
 #include "util.h"
 
+#include <link.h>
+
 bool loaded_elf_init(struct loaded_elf *elf, uintptr_t base, const Elf64_Dyn *dynamic)
 {
     *elf = (struct loaded_elf){.base = base, .dynamic = dynamic};
@@ -73,4 +75,25 @@ void *loaded_elf_find(const struct loaded_elf *elf, const char *name)
         }
     }
     return NULL;
+}
+
+static int note_path_if_own(struct dl_phdr_info *info, size_t size, void *path)
+{
+    (void)size;
+    for (const Elf64_Phdr *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
+         segment++) {
+        if (segment->p_type == PT_DYNAMIC &&
+            info->dlpi_addr + segment->p_vaddr == (uintptr_t)_DYNAMIC) {
+            *(const char **)path = info->dlpi_name;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+const char *loaded_elf_own_path(void)
+{
+    const char *path = NULL;
+    dl_iterate_phdr(note_path_if_own, (void *)&path);
+    return path;
 }

@@ -28,4 +28,8 @@ size_t loaded_elf_symbol_count(const struct loaded_elf *elf);
 /* The address of a symbol that the object defines, or NULL. */
 void *loaded_elf_find(const struct loaded_elf *elf, const char *name);
 
+/* The path that the library with this code was loaded by, or NULL. Before glibc 2.34, dladdr
+ * crashes in an auditor that is starting. */
+const char *loaded_elf_own_path(void);
+
 #endif

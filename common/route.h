@@ -2,11 +2,13 @@
  *
  * A way in owns one stub and one route for each function. A stub is
  *
- *     lea route(%rip), %r11
- *     jmp *(%r11)
+ *     x86-64                    aarch64
+ *     lea route(%rip), %r11     adrp x16, route; add x16, x16, :lo12:route
+ *     jmp *(%r11)               ldar x17, [x16]; br x17
  *
  * so the caller's registers and stack reach the driver untouched, whatever the signature.
- * `dispatch` starts as the client's `cupatch_enter`, which replaces it on the first call.
+ * `dispatch` starts as the client's `cupatch_enter`, which replaces it on the first call. The
+ * stub's load acquires, so a thread that sees the new `dispatch` sees the rest of the route too.
  *
  * Bundles store this layout (patcher/routes.py) and may meet a later client: never change it.
  */
@@ -17,7 +19,11 @@
 #define CUPATCH_CLIENT_ENTRY "cupatch_enter"
 
 #define ROUTE_SIZE 64
+#ifdef __aarch64__
+#define ROUTE_STUB_SIZE 32
+#else
 #define ROUTE_STUB_SIZE 16
+#endif
 #define ROUTE_DRIVER_CODE 8
 #define ROUTE_FUNCTION 44
 #define ROUTE_COUNTER_OFFSET 48

@@ -51,13 +51,15 @@ class Rewriter:
 
     def write(self, source: str, routes: list[Route], destination: Path) -> Layout:
         memory_limit = _BASE_MEMORY_BYTES + _MEMORY_BYTES_PER_FILE_BYTE * os.path.getsize(source)
+        with open_image(source) as image:
+            architecture = image.architecture
         child = self._child
         assert child.stdin and child.stdout
         self._deadline.start()
         with suppress(OSError):
             fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _PIECE_BYTES)
         with suppress(BrokenPipeError), child.stdin:
-            pickle.dump((source, routes, memory_limit), child.stdin)
+            pickle.dump((source, architecture, routes, memory_limit), child.stdin)
         layout: Layout | None = None
         with suppress(EOFError, pickle.UnpicklingError):
             layout = pickle.load(child.stdout)

@@ -6,20 +6,27 @@ import os
 import pickle
 import resource
 import sys
+from dataclasses import replace
 
 import lief
 from lief import ELF
 
+from cupatch.analysis.architectures import AARCH64, X86_64, Architecture
 from cupatch.installed import CLIENT_NAME
-from cupatch.patcher.routes import CLIENT_ENTRY, STUB_SIZE, Layout, Route
+from cupatch.patcher.routes import CLIENT_ENTRY, Layout, Route
+from cupatch.patcher.stubs import STUB_SIZES
 
-_PAGE = 0x1000
-_RELATIVE = ELF.Relocation.TYPE.X86_64_RELATIVE
-_ABSOLUTE = ELF.Relocation.TYPE.X86_64_64
+_TYPE = ELF.Relocation.TYPE
+_RELATIVE = {X86_64: _TYPE.X86_64_RELATIVE, AARCH64: _TYPE.AARCH64_RELATIVE}
+_ABSOLUTE = {X86_64: _TYPE.X86_64_64, AARCH64: _TYPE.AARCH64_ABS64}
 
 
-def rewrite(source: str, routes: list[Route]) -> tuple[ELF.Binary, Layout]:
-    binary = ELF.parse(source)
+def rewrite(
+    source: str, architecture: Architecture, routes: list[Route]
+) -> tuple[ELF.Binary, Layout]:
+    options = ELF.ParserConfig()
+    options.page_size = architecture.largest_page
+    binary = ELF.parse(source, options)
     if binary is None:
         raise ValueError("LIEF cannot read it")
     # A library does not need PT_PHDR, and LIEF would write the longer table at its old place.
@@ -28,7 +35,14 @@ def rewrite(source: str, routes: list[Route]) -> tuple[ELF.Binary, Layout]:
             segment.type = ELF.Segment.TYPE.PT_NULL_
     # Otherwise LIEF makes room for more headers by moving every address.
     binary.relocate_phdr_table(ELF.Binary.PHDR_RELOC.FILE_END)
-    layout = _add_segments(binary, routes)
+    # LIEF marks that table's segment for 4 KiB pages, which glibc before 2.35 refuses on larger.
+    for segment in binary.segments:
+        if (
+            segment.type == ELF.Segment.TYPE.LOAD
+            and segment.file_offset == binary.header.program_header_offset
+        ):
+            segment.alignment = max(segment.alignment, binary.page_size)
+    layout = _add_segments(binary, Layout(architecture, routes))
     _redirect_pointers(binary, layout)
     _redirect_symbols(binary, layout)
     _link_to_client(binary, layout)
@@ -39,7 +53,7 @@ def _add_segment(binary: ELF.Binary, content: bytes, flags: ELF.Segment.FLAGS) -
     segment = ELF.Segment()
     segment.type = ELF.Segment.TYPE.LOAD
     segment.flags = ELF.Segment.FLAGS.R | flags
-    segment.alignment = _PAGE
+    segment.alignment = binary.page_size
     segment.content = list(content)
     added = binary.add(segment)
     if added is None:
@@ -47,17 +61,18 @@ def _add_segment(binary: ELF.Binary, content: bytes, flags: ELF.Segment.FLAGS) -
     return added
 
 
-def _add_segments(binary: ELF.Binary, routes: list[Route]) -> Layout:
-    unplaced = Layout(routes)
+def _add_segments(binary: ELF.Binary, unplaced: Layout) -> Layout:
     data = _add_segment(binary, unplaced.data(), ELF.Segment.FLAGS.W)
     code = _add_segment(binary, unplaced.code(), ELF.Segment.FLAGS.X)
-    layout = Layout(routes, code.virtual_address, data.virtual_address)
+    layout = replace(unplaced, code_address=code.virtual_address, data_address=data.virtual_address)
     binary.patch_address(layout.code_address, list(layout.code()))
     return layout
 
 
-def _add_relocation(binary: ELF.Binary, address: int, value: int | ELF.Symbol) -> None:
-    kind = _RELATIVE if isinstance(value, int) else _ABSOLUTE
+def _add_relocation(
+    binary: ELF.Binary, layout: Layout, address: int, value: int | ELF.Symbol
+) -> None:
+    kind = (_RELATIVE if isinstance(value, int) else _ABSOLUTE)[layout.architecture]
     relocation = ELF.Relocation(address, kind, ELF.Relocation.ENCODING.RELA)
     if isinstance(value, int):
         relocation.addend = value
@@ -71,7 +86,7 @@ def _redirect_pointers(binary: ELF.Binary, layout: Layout) -> None:
     # loader would abort. So only addends change, and the stubs carry the link to the client.
     pending = layout.redirected_pointers()
     for relocation in binary.dynamic_relocations:
-        if relocation.address in pending and relocation.type == _RELATIVE:
+        if relocation.address in pending and relocation.type == _RELATIVE[layout.architecture]:
             stub = pending.pop(relocation.address)
             if relocation.encoding == ELF.Relocation.ENCODING.RELR:
                 binary.patch_address(relocation.address, stub, 8)
@@ -79,7 +94,7 @@ def _redirect_pointers(binary: ELF.Binary, layout: Layout) -> None:
                 relocation.addend = stub
     # What is left is symbolic. The loader applies relocations in order, so a later one wins.
     for address, value in {**pending, **layout.own_pointers()}.items():
-        _add_relocation(binary, address, value)
+        _add_relocation(binary, layout, address, value)
 
 
 def _redirect_symbols(binary: ELF.Binary, layout: Layout) -> None:
@@ -87,7 +102,7 @@ def _redirect_symbols(binary: ELF.Binary, layout: Layout) -> None:
     for symbol in binary.dynamic_symbols:
         if isinstance(symbol.name, str) and symbol.name in addresses and symbol.shndx != 0:
             symbol.value = addresses[symbol.name]
-            symbol.size = STUB_SIZE
+            symbol.size = STUB_SIZES[layout.architecture]
 
 
 def _link_to_client(binary: ELF.Binary, layout: Layout) -> None:
@@ -99,7 +114,7 @@ def _link_to_client(binary: ELF.Binary, layout: Layout) -> None:
     symbol.binding = ELF.Symbol.BINDING.GLOBAL
     entry = binary.add_dynamic_symbol(symbol)
     for address in layout.client_pointers():
-        _add_relocation(binary, address, entry)
+        _add_relocation(binary, layout, address, entry)
 
 
 def _search_own_folder_first(binary: ELF.Binary) -> None:
@@ -117,12 +132,12 @@ def _search_own_folder_first(binary: ELF.Binary) -> None:
 
 
 def _main() -> None:
-    source, routes, memory_limit = pickle.load(sys.stdin.buffer)
+    source, architecture, routes, memory_limit = pickle.load(sys.stdin.buffer)
     _, hard_limit = resource.getrlimit(resource.RLIMIT_AS)
     if hard_limit == resource.RLIM_INFINITY or memory_limit < hard_limit:
         resource.setrlimit(resource.RLIMIT_AS, (memory_limit, hard_limit))
     lief.logging.disable()
-    binary, layout = rewrite(source, routes)
+    binary, layout = rewrite(source, architecture, routes)
     pickle.dump(layout, sys.stdout.buffer)
     sys.stdout.flush()
     # write_to_bytes() would hold one more copy of the driver in memory.

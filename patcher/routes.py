@@ -12,18 +12,17 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 
+from cupatch.analysis.architectures import Architecture
 from cupatch.analysis.model import Driver
+from cupatch.patcher.stubs import STUB_SIZES, stub_code
 
 CLIENT_ENTRY = "cupatch_enter"
-STUB_SIZE = 16
 
 _ROUTE_SIZE = 64
 _TABLE_SIZE = 64
 _DRIVER_CODE, _NAME, _STUB, _TABLE, _KIND = 8, 16, 24, 32, 40
 _TABLE_COUNT = 8
 _UINT32 = struct.Struct("<I")
-_STUB_HEAD = bytes.fromhex("f30f1efa 4c8d1d")  # endbr64; lea disp32(%rip), %r11
-_STUB_TAIL = bytes.fromhex("41ff23 cccc")  # jmp *(%r11)
 
 
 class Kind(IntEnum):
@@ -59,26 +58,22 @@ def plan_routes(driver: Driver) -> list[Route]:
 class Layout:
     """The two new segments. Their sizes do not depend on their addresses."""
 
+    architecture: Architecture
     routes: list[Route]
     code_address: int = 0
     data_address: int = 0
 
     def stub_address(self, index: int) -> int:
-        return self.code_address + index * STUB_SIZE
+        return self.code_address + index * STUB_SIZES[self.architecture]
 
     def route_address(self, index: int) -> int:
         return self.data_address + _TABLE_SIZE + index * _ROUTE_SIZE
 
     def code(self) -> bytes:
-        stubs = []
-        for index in range(len(self.routes)):
-            lea_end = self.stub_address(index) + len(_STUB_HEAD) + 4
-            stubs += [
-                _STUB_HEAD,
-                struct.pack("<i", self.route_address(index) - lea_end),
-                _STUB_TAIL,
-            ]
-        return b"".join(stubs)
+        return b"".join(
+            stub_code(self.architecture, self.stub_address(index), self.route_address(index))
+            for index in range(len(self.routes))
+        )
 
     def data(self) -> bytes:
         """The table, the routes and their names. The loader fills in the pointers."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations, islice
+from itertools import combinations, islice, pairwise
 from pathlib import Path
 
 from cupatch.analysis.elf import WORD, Image
@@ -33,6 +33,8 @@ def verify_copy(source: str, copy: Path, layout: Layout) -> None:
 def _faults(original: Image, patched: Image, layout: Layout) -> Iterator[str]:
     if any(a.overlaps(b) for a, b in combinations(patched.segments, 2)):
         yield "its segments overlap"
+    if _suits_largest_page(original) and not _suits_largest_page(patched):
+        yield f"it would not load with pages of {patched.architecture.largest_page >> 10} KiB"
     if not is_patched(patched):
         yield "it does not load the client"
     if patched.tag_strings("DT_SONAME") != original.tag_strings("DT_SONAME"):
@@ -62,6 +64,15 @@ def _faults(original: Image, patched: Image, layout: Layout) -> Iterator[str]:
     contents = (s.addresses for s in original.sections() if s.loaded and s.kind == "SHT_PROGBITS")
     if not all(_is_kept(original, patched, span, redirected) for span in contents):
         yield "the driver's code or data changed"
+
+
+def _suits_largest_page(image: Image) -> bool:
+    """Whether each segment can be mapped from the file, on pages that it has to itself."""
+    page = image.architecture.largest_page
+    segments = sorted(image.segments, key=lambda segment: segment.address)
+    return all(s.alignment % page == (s.address - s.offset) % page == 0 for s in segments) and all(
+        (a.address + a.memory_size - 1) // page < b.address // page for a, b in pairwise(segments)
+    )
 
 
 def _definitions(image: Image) -> dict[str, int]:

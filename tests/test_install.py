@@ -48,6 +48,7 @@ def test_main_uses(source, repository, download, linked, tmp_path):
     assert auditor.startswith(str(tmp_path / "venv"))
     run(linked("plain.c"), 3, LD_AUDIT=auditor, LD_LIBRARY_PATH=driver.parent, CUPATCH_COUNTS="a")
     run(command, "patch", "-o", "bundle", LD_LIBRARY_PATH=driver.parent)
+    assert "593 functions" in run(command, "patch", download("535-arm64"), "-o", "arm")
     run(linked("plain.c"), 4, LD_LIBRARY_PATH="bundle", CUPATCH_COUNTS="b")
     assert tools.read_counts(tmp_path / "a") == {"cuDriverGetVersion": 3}
     assert tools.read_counts(tmp_path / "b") == {"cuDriverGetVersion": 4}

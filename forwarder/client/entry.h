@@ -1,5 +1,5 @@
-/* The client's entry points. Those in assembly take a route in r11, and leave every argument as
- * it is, so they are only ever jumped to. */
+/* The client's entry points. Those in assembly take a route in r11, or in x16 on aarch64, and leave
+ * every argument as it is, so they are only ever jumped to. */
 #ifndef CUPATCH_ENTRY_H
 #define CUPATCH_ENTRY_H
 

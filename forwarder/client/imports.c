@@ -1,5 +1,6 @@
 #include "imports.h"
 
+#include "architecture.h"
 #include "loaded_elf.h"
 #include "util.h"
 
@@ -37,7 +38,7 @@ static void replace_in_table(const struct library *library, const struct request
     for (size_t i = first; relocations && i < size / sizeof(*relocations); i++) {
         uint64_t type = ELF64_R_TYPE(relocations[i].r_info);
         const Elf64_Sym *symbol = &library->elf.symbols[ELF64_R_SYM(relocations[i].r_info)];
-        if ((type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) ||
+        if ((type != RELOCATION_CALLED_IMPORT && type != RELOCATION_ADDRESSED_IMPORT) ||
             symbol->st_shndx != SHN_UNDEF) {
             continue;
         }

@@ -3,6 +3,8 @@
 #include "clock.h"
 #include "util.h"
 
+#ifdef __x86_64__
+
 #include <x86intrin.h>
 
 /* The processor's counter only bridges this long from a reading of the real clock, so a counter
@@ -53,3 +55,17 @@ int64_t quick_clock_ns(void)
     state.last = ns > state.last ? ns : state.last + 1;
     return state.last;
 }
+
+#else
+
+/* Arm's counter is read out of order unless a barrier comes first, which is what the real clock
+ * does already. */
+int64_t quick_clock_ns(void)
+{
+    static THREAD_LOCAL int64_t last;
+    int64_t ns = now_ns();
+    last = ns > last ? ns : last + 1;
+    return last;
+}
+
+#endif

@@ -3,10 +3,12 @@
 #include "protocol.h"
 #include "util.h"
 
+enum { WORD_BYTES = 8, VECTOR_BYTES = 16, BLOCK_LINES = BLOCK_BYTES / LINE_BYTES };
+
+#ifdef __x86_64__
+
 #include <cpuid.h>
 #include <immintrin.h>
-
-enum { WORD_BYTES = 8, VECTOR_BYTES = 16, BLOCK_LINES = BLOCK_BYTES / LINE_BYTES };
 
 static bool has_masked_stores;
 
@@ -23,6 +25,53 @@ __attribute__((constructor, target("xsave"))) static void look_at_processor(void
                         __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & bit_AVX512VL &&
                         b & bit_AVX512BW;
 }
+
+/* Brings a line's twin up to date, and returns a bit for each byte that changed. */
+static uint64_t take_line(const char *content, char *twin)
+{
+    uint64_t same = 0;
+    for (size_t i = 0; i < LINE_BYTES; i += VECTOR_BYTES) {
+        /* Read once: what is sent and what the twin keeps must be the same. */
+        __m128i now = *(const volatile __m128i *)(content + i);
+        __m128i *before = (__m128i *)(twin + i);
+        same |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(now, *before)) << i;
+        *before = now;
+    }
+    return ~same;
+}
+
+/* New floating-point data keeps some bytes of nearly every line, so this is the common case. */
+__attribute__((target("avx512vl,avx512bw"))) static void
+store_masked(__m256i *line, __m256i *twin, const __m256i *values, uint64_t bits)
+{
+    for (size_t half = 0; half < 2; half++, bits >>= sizeof(*line)) {
+        __m256i bytes = _mm256_loadu_si256(values + half);
+        _mm256_mask_storeu_epi8(twin + half, (uint32_t)bits, bytes);
+        _mm256_mask_storeu_epi8(line + half, (uint32_t)bits, bytes);
+    }
+}
+
+#else
+
+#include <arm_neon.h>
+
+static uint64_t take_line(const char *content, char *twin)
+{
+    const uint8x16_t bits = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201U));
+    uint8x16_t same[LINE_BYTES / VECTOR_BYTES];
+    for (size_t i = 0; i < ARRAY_LENGTH(same); i++) {
+        /* Read once: what is sent and what the twin keeps must be the same. */
+        uint8x16_t now = ((const volatile uint8x16_t *)content)[i];
+        uint8x16_t *before = (uint8x16_t *)twin + i;
+        same[i] = vandq_u8(vceqq_u8(now, *before), bits);
+        *before = now;
+    }
+    /* Adding neighbours three times gathers the bits of each word in one byte. */
+    uint8x16_t sums = vpaddq_u8(vpaddq_u8(same[0], same[1]), vpaddq_u8(same[2], same[3]));
+    return ~vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(sums, sums)), 0);
+}
+
+#endif
 
 static uint64_t mask_within(struct block_share share, size_t line)
 {
@@ -44,20 +93,6 @@ static void fetch_ahead(const char *content, const char *twin)
 {
     __builtin_prefetch((const void *)((uintptr_t)content + BLOCK_BYTES), 0, 2);
     __builtin_prefetch((const void *)((uintptr_t)twin + BLOCK_BYTES), 0, 2);
-}
-
-/* Brings a line's twin up to date, and returns a bit for each byte that changed. */
-static uint64_t take_line(const char *content, char *twin)
-{
-    uint64_t same = 0;
-    for (size_t i = 0; i < LINE_BYTES; i += VECTOR_BYTES) {
-        /* Read once: what is sent and what the twin keeps must be the same. */
-        __m128i now = *(const volatile __m128i *)(content + i);
-        __m128i *before = (__m128i *)(twin + i);
-        same |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(now, *before)) << i;
-        *before = now;
-    }
-    return ~same;
 }
 
 bool difference_find(uintptr_t address, const char *content, struct block_share share,
@@ -136,17 +171,6 @@ static void store_by_words(uint64_t *words, uint64_t *twin, const uint64_t *valu
     }
 }
 
-/* New floating-point data keeps some bytes of nearly every line, so this is the common case. */
-__attribute__((target("avx512vl,avx512bw"))) static void
-store_masked(__m256i *line, __m256i *twin, const __m256i *values, uint64_t bits)
-{
-    for (size_t half = 0; half < 2; half++, bits >>= sizeof(*line)) {
-        __m256i bytes = _mm256_loadu_si256(values + half);
-        _mm256_mask_storeu_epi8(twin + half, (uint32_t)bits, bytes);
-        _mm256_mask_storeu_epi8(line + half, (uint32_t)bits, bytes);
-    }
-}
-
 static bool changes_one_word(uint64_t mask)
 {
     return mask >> (__builtin_ctzll(mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
@@ -169,8 +193,10 @@ bool difference_apply(const struct block_difference *difference, struct block_sh
         fetch_ahead(memory, twin);
         if (mask == 0 || changes_one_word(mask) != (pass == LONE_WORDS)) {
             left_some |= mask != 0;
+#ifdef __x86_64__
         } else if (has_masked_stores && pass != LONE_WORDS) {
             store_masked(memory, twin, (const void *)values, mask);
+#endif
         } else {
             store_by_words(memory, twin, values, mask);
         }

@@ -36,3 +36,17 @@ def installed_file(name: str) -> str:
     except metadata.PackageNotFoundError:
         pass
     raise LaunchError(name, "it is missing from this installation", "Install cupatch again.")
+
+
+def installed_for(architecture: str, name: str) -> str:
+    """The same, for the parts that a bundle can hold. Another architecture's lie apart."""
+    if architecture == os.uname().machine:
+        return installed_file(name)
+    try:
+        return installed_file(f"lib/{architecture}/{os.path.basename(name)}")
+    except LaunchError:
+        raise LaunchError(
+            os.path.basename(name),
+            f"this installation has none for {architecture}",
+            "Install cupatch again, without CUPATCH_SYSTEM_COMPILER.",
+        ) from None

@@ -1,0 +1,110 @@
+# The libraries and programs of one architecture. Each target is called NAME-ARCHITECTURE, and is
+# built in a folder named after the architecture.
+
+function(install_part target folder)
+    if(architecture STREQUAL host)
+        install(TARGETS ${target} DESTINATION cupatch/lib/${folder})
+    else()
+        # The linker has stripped it, since this machine's `strip` may not know its format.
+        install(PROGRAMS "$<TARGET_FILE:${target}>" DESTINATION cupatch/lib/${folder})
+    endif()
+endfunction()
+
+# KIND is OBJECT, SHARED or EXECUTABLE. SOURCES may be patterns.
+function(add_part name kind)
+    cmake_parse_arguments(PARSE_ARGV 2 part "" "FILE;FOLDER" "SOURCES;INCLUDES;USES;LINK_OPTIONS")
+    set(target ${name}-${architecture})
+    set(sources)
+    foreach(source IN LISTS part_SOURCES)
+        if(source MATCHES "[*]")
+            file(GLOB source CONFIGURE_DEPENDS "${source}")
+        endif()
+        list(APPEND sources ${source})
+    endforeach()
+    if(kind STREQUAL "EXECUTABLE")
+        add_executable(${target} ${sources})
+    else()
+        add_library(${target} ${kind} ${sources})
+    endif()
+    target_include_directories(${target} PRIVATE ${part_INCLUDES})
+    if(architecture STREQUAL host)
+        # For clang-tidy, which would otherwise check each file twice.
+        set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS ON)
+    else()
+        target_compile_options(${target} PRIVATE --target=${architecture}-${zig_system})
+        target_link_options(${target} PRIVATE --target=${architecture}-${zig_system}
+            $<$<CONFIG:Release>:-s>)
+    endif()
+    if(NOT architecture STREQUAL CUPATCH_ARCHITECTURE)
+        set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+    endif()
+    if(kind STREQUAL "OBJECT")
+        return()
+    endif()
+
+    list(TRANSFORM part_USES APPEND -${architecture})
+    target_link_libraries(${target} PRIVATE ${part_USES} dl pthread)
+    target_link_options(${target} PRIVATE ${part_LINK_OPTIONS})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${part_FILE} PREFIX "" SUFFIX ""
+        LIBRARY_OUTPUT_DIRECTORY ${architecture}/${part_FOLDER}
+        RUNTIME_OUTPUT_DIRECTORY ${architecture}/${part_FOLDER} LINKER_LANGUAGE C)
+    if(architecture STREQUAL CUPATCH_ARCHITECTURE)
+        install_part(${target} "${part_FOLDER}")
+    endif()
+endfunction()
+
+function(add_shim name list)
+    add_part(${name}-shim SHARED FILE lib${name}.so.1 FOLDER shim
+        SOURCES forwarder/shim/stubs_${architecture}.S USES client)
+    set(target ${name}-shim-${architecture})
+    target_compile_definitions(${target} PRIVATE STUBS_EXPORTED "STUB_LIST=\"${list}\"")
+    set_target_properties(${target} PROPERTIES
+        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
+    if(architecture STREQUAL CUPATCH_ARCHITECTURE)
+        # A copy, because a wheel cannot hold a link.
+        install(PROGRAMS "$<TARGET_FILE:${target}>" DESTINATION cupatch/lib/shim
+            RENAME lib${name}.so)
+    endif()
+endfunction()
+
+function(add_parts architecture)
+    set(assembly *_${architecture}.S)
+    add_part(common OBJECT SOURCES common/*.c)
+    add_part(wire OBJECT SOURCES forwarder/wire/*.c "${generated}/function_table.c"
+        "${generated}/call_table.c" "${generated}/call_invokers.c")
+
+    add_part(audit SHARED FILE libcupatch-audit.so SOURCES audit/*.c audit/${assembly} USES common)
+
+    add_part(client SHARED FILE libcupatch-client.so
+        SOURCES forwarder/client/*.c forwarder/client/${assembly} forwarder/remote/*.c
+            forwarder/remote/${assembly} forwarder/shim/${assembly} forwarder/taps/*.c
+            forwarder/recorder/*.c "${generated}/remote_entries.c" "${generated}/tap_table.c"
+            "${generated}/trace_schema.c"
+        INCLUDES forwarder/client forwarder/remote forwarder/taps forwarder/recorder
+        USES common wire
+        # Its threads, exit handlers and counts must outlive a driver that the program unloads.
+        LINK_OPTIONS "LINKER:-z,nodelete")
+    target_compile_definitions(client-${architecture} PRIVATE [[STUB_LIST="driver_functions.def"]])
+    # These go into bundles, and `cupatch patch` takes a driver of either architecture.
+    if(NOT architecture STREQUAL CUPATCH_ARCHITECTURE)
+        foreach(target audit-${architecture} client-${architecture})
+            set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL OFF)
+            install_part(${target} ${architecture})
+        endforeach()
+    endif()
+
+    add_shim(cuda driver_functions.def)
+    add_shim(nvidia-ml nvml_functions.def)
+
+    add_part(server EXECUTABLE FILE cupatch-server
+        SOURCES forwarder/server/*.c forwarder/server/${assembly} "${generated}/worker_entries.c"
+        INCLUDES forwarder/server
+        USES common wire
+        # At a fixed address it would sit on a client's heap; and the driver must find its getpid.
+        LINK_OPTIONS -pie -rdynamic)
+
+    add_part(replay SHARED FILE libcupatch-replay.so SOURCES forwarder/replay/*.c USES common wire)
+
+    add_part(sample-driver SHARED FILE libcuda.so.1 FOLDER sample
+        SOURCES src/cupatch/demo/sample_driver.c LINK_OPTIONS "LINKER:-Bsymbolic")
+endfunction()
