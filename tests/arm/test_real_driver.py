@@ -1,6 +1,7 @@
 """Under qemu, each call to the real aarch64 driver is seen exactly once, by each route."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -87,10 +88,12 @@ def test_pages_of_64_kib(arm_way, arm_linked, glibc, download, tmp_path):
     machine = {"qemu": ["qemu-aarch64", "-p", 65536], "libc": libc}
     # The loader's first allocations fill out its own last page, which qemu 7 hides from system
     # calls. A long search path uses that page up.
-    padding = {"LD_LIBRARY_PATH": f"{arm_way.folder}{':/' * 9000}", "LD_BIND_NOW": 1}
-    command = [arm_linked("routes.c"), "cuGetProcAddress"]
-    output, counts = arm_way.count(command, tmp_path, padding, machine=machine)
-    assert counts == json.loads(output)
+    padding = {"LD_LIBRARY_PATH": f"{arm_way.folder}{':/' * 9000}"}
+    command, trace = [arm_linked("routes.c"), "cuGetProcAddress"], tmp_path / "trace"
+    variables = padding | {"LD_BIND_NOW": 1, "CUPATCH_TRACE": trace}
+    output, counts = arm_way.count(command, tmp_path, variables, machine=machine)
+    traced = Counter(call.function for call in cupatch.read_trace(trace))
+    assert counts == traced == json.loads(output)
 
 
 def test_old_glibc_that_corrupts_calls_under_an_auditor(

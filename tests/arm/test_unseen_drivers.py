@@ -3,9 +3,13 @@
 import re
 
 import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
 import cupatch
+from cupatch.analysis.files import open_image
 from tests.support import tools
+from tests.test_bad_input import PROPERTY
 from tests.test_unseen_drivers import TRAMPOLINES
 
 # Told of another level itself, Zig would first build its own run-time library again.
@@ -88,3 +92,20 @@ def test_structures_that_are_passed_as_copies(arm_program, name):
         "cuSwapsStructures": True,
         "cuCopiesWord": True,
     }
+
+
+@seed(2)
+@settings(max_examples=300, **PROPERTY)
+@given(words=st.lists(st.tuples(st.integers(0, 7), st.binary(min_size=4, max_size=4)), max_size=4))
+def test_damaged_code_gives_a_real_slot_or_none(arm_files, tmp_path, words):
+    source = arm_files / "sample/libcuda.so.1"
+    entry, data = cupatch.analyze(source).entry("cuInit"), bytearray(source.read_bytes())
+    with open_image(str(source)) as image:
+        for index, word in words:
+            position = image.offset_of(entry.address + 4 * index)
+            data[position : position + 4] = word
+        pointers = image.pointers
+    (tmp_path / "damaged.so").write_bytes(data)
+    damaged = cupatch.analyze(tmp_path / "damaged.so").entry("cuInit")
+    assert damaged.target == pointers.get(damaged.slot)
+    assert (damaged.shape == "direct") == (damaged.slot is None)
