@@ -55,7 +55,7 @@ endfunction()
 
 function(add_shim name list)
     add_part(${name}-shim SHARED FILE lib${name}.so.1 FOLDER shim
-        SOURCES forwarder/shim/stubs_${architecture}.S USES client)
+        SOURCES forwarder/shim/stubs.S USES client)
     set(target ${name}-shim-${architecture})
     target_compile_definitions(${target} PRIVATE STUBS_EXPORTED "STUB_LIST=\"${list}\"")
     set_target_properties(${target} PROPERTIES
@@ -73,11 +73,11 @@ function(add_parts architecture)
     add_part(wire OBJECT SOURCES forwarder/wire/*.c "${generated}/function_table.c"
         "${generated}/call_table.c" "${generated}/call_invokers.c")
 
-    add_part(audit SHARED FILE libcupatch-audit.so SOURCES audit/*.c audit/${assembly} USES common)
+    add_part(audit SHARED FILE libcupatch-audit.so SOURCES audit/*.c audit/pool.S USES common)
 
     add_part(client SHARED FILE libcupatch-client.so
         SOURCES forwarder/client/*.c forwarder/client/${assembly} forwarder/remote/*.c
-            forwarder/remote/${assembly} forwarder/shim/${assembly} forwarder/taps/*.c
+            forwarder/remote/${assembly} forwarder/shim/stubs.S forwarder/taps/*.c
             forwarder/recorder/*.c "${generated}/remote_entries.c" "${generated}/tap_table.c"
             "${generated}/trace_schema.c"
         INCLUDES forwarder/client forwarder/remote forwarder/taps forwarder/recorder

@@ -1,6 +1,6 @@
 /* Assembled ahead of time, so that the auditor needs no memory that is writable and executable. */
 #include "pool.h"
-#include "route.h"
+#include "route_stub.S"
 
     .text
     .globl pool_stubs
@@ -11,10 +11,7 @@ pool_stubs:
     .cfi_startproc
     .set position, 0
     .rept POOL_DRIVERS * POOL_ROUTES_PER_DRIVER
-    endbr64
-    lea pool_routes + position(%rip), %r11
-    jmp *(%r11)
-    .balign ROUTE_STUB_SIZE, 0xcc
+    route_stub pool_routes+position
     .set position, position + ROUTE_SIZE
     .endr
     .cfi_endproc

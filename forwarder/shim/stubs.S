@@ -3,8 +3,7 @@
  * With STUBS_EXPORTED this is a whole library: the shim's libcuda.so.1 or libnvidia-ml.so.1.
  * Without, it is the client's own set.
  */
-#include "route.h"
-#include "stub_aarch64.S"
+#include "route_stub.S"
 
 .macro stub name
     .section .rodata
@@ -21,12 +20,11 @@
 .Lstub_\name:
 #ifdef STUBS_EXPORTED
     .globl \name
-    .type \name, %function
+    .type \name, @function
     .size \name, ROUTE_STUB_SIZE
 \name:
 #endif
     route_stub .Lroute_\name
-    .balign ROUTE_STUB_SIZE, 0
 .endm
 
     .data
@@ -44,4 +42,4 @@ stub_table:
     .long (stub_table - .Lfirst_route) / ROUTE_SIZE, 0
     .quad 0
 
-    .section .note.GNU-stack, "", %progbits
+    .section .note.GNU-stack, "", @progbits
