@@ -103,7 +103,8 @@ function(add_parts architecture)
         # At a fixed address it would sit on a client's heap; and the driver must find its getpid.
         LINK_OPTIONS -pie -rdynamic)
 
-    add_part(replay SHARED FILE libcupatch-replay.so SOURCES forwarder/replay/*.c USES common wire)
+    add_part(replay SHARED FILE libcupatch-replay.so
+        SOURCES forwarder/replay/*.c forwarder/recordings/*.c USES common wire)
 
     add_part(sample-driver SHARED FILE libcuda.so.1 FOLDER sample
         SOURCES src/cupatch/demo/sample_driver.c LINK_OPTIONS "LINKER:-Bsymbolic")
