@@ -3,7 +3,7 @@
  * With STUBS_EXPORTED this is a whole library: the shim's libcuda.so.1 or libnvidia-ml.so.1.
  * Without, it is the client's own set.
  */
-#include "route.h"
+#include "route_stub.S"
 
 .macro stub name
     .section .rodata
@@ -24,9 +24,7 @@
     .size \name, ROUTE_STUB_SIZE
 \name:
 #endif
-    endbr64
-    lea .Lroute_\name(%rip), %r11
-    jmp *(%r11)
+    route_stub .Lroute_\name
 .endm
 
     .data
