@@ -48,9 +48,9 @@ static const char *library_path;
 
 static void find_beside_auditor(const char *name, char path[PATH_MAX])
 {
-    Dl_info self;
+    const char *loaded_as = loaded_elf_own_path();
     char own_path[PATH_MAX];
-    if (dladdr((void *)find_beside_auditor, &self) && realpath(self.dli_fname, own_path)) {
+    if (loaded_as && realpath(loaded_as, own_path)) {
         snprintf(path, PATH_MAX, "%.*s%s", (int)(base_name(own_path) - own_path), own_path, name);
     }
 }
@@ -189,6 +189,14 @@ static void note_client(const struct link_map *map, Lmid_t namespace, const stru
 
 EXPORT unsigned int la_version(unsigned int version)
 {
+#ifdef __aarch64__
+    /* Under any auditor, such a loader loses x8 in lazily bound calls (glibc bug 26643). */
+    if (version < 2 && !setting("LD_BIND_NOW")) {
+        warn("on aarch64, this glibc would corrupt the program's calls under LD_AUDIT. Set "
+             "LD_BIND_NOW=1, or use a bundle (`cupatch patch`) through LD_LIBRARY_PATH.");
+        _exit(125);
+    }
+#endif
     find_beside_auditor(CUPATCH_CLIENT_NAME, client_path);
     if (!getcwd(start_directory, sizeof(start_directory))) {
         start_directory[0] = '\0';

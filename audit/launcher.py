@@ -40,6 +40,8 @@ def audit_variables(
         "GLIBC_TUNABLES": auditor_tunables(inherited.get("GLIBC_TUNABLES", "")),
         "CUPATCH_RUN": inherited.get("CUPATCH_RUN") or os.urandom(8).hex(),
     }
+    if _needs_immediate_binding():
+        variables["LD_BIND_NOW"] = "1"
     if driver := driver or inherited.get("CUPATCH_DRIVER"):
         from cupatch.analysis.driver import check_driver
 
@@ -48,6 +50,14 @@ def audit_variables(
     if counts := counts or inherited.get("CUPATCH_COUNTS"):
         variables["CUPATCH_COUNTS"] = output_pattern(counts)
     return variables
+
+
+def _needs_immediate_binding() -> bool:
+    """The auditor's la_version says why."""
+    if os.uname().machine != "aarch64":
+        return False
+    release = re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")
+    return [*map(int, release)] < [2, 35]
 
 
 def hook_variables(hooks: Sequence[str], inherited: Mapping[str, str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from cupatch.analysis.driver import analyze
 from cupatch.analysis.locate import SONAME
 from cupatch.analysis.model import Driver
 from cupatch.errors import OutputError, os_cause
-from cupatch.installed import AUDITOR, CLIENT, CLIENT_NAME, installed_file
+from cupatch.installed import AUDITOR, CLIENT, CLIENT_NAME, installed_for
 from cupatch.patcher.isolated import Rewriter
 from cupatch.patcher.routes import Kind, Route, plan_routes
 from cupatch.patcher.staging import staged_folder
@@ -66,7 +66,7 @@ def _fill(folder: Path, driver: Driver, rewriter: Rewriter) -> None:
     layout = rewriter.write(driver.path, routes, folder / SONAME)
     verify_copy(driver.path, folder / SONAME, layout)
     for part in (CLIENT, AUDITOR):
-        shutil.copyfile(installed_file(part), folder / os.path.basename(part))
+        shutil.copyfile(installed_for(driver.arch, part), folder / os.path.basename(part))
     (folder / _LINK_NAME).symlink_to(SONAME)
     (folder / MANIFEST_NAME).write_text(json.dumps(_manifest(driver, routes), indent=1) + "\n")
     for name in FILE_NAMES:

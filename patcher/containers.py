@@ -36,12 +36,15 @@ class ContainerEdits:
 
     bundle: Path
     rebuild_command: str
+    architecture: str
 
     def _variables(self) -> list[str]:
         return [
             f"LD_AUDIT={_MOUNT_POINT}/{AUDITOR_NAME}",
             f"GLIBC_TUNABLES={auditor_tunables()}",
             f"CUPATCH_REBUILD={self.rebuild_command}",
+            # The image's glibc may be one that needs it: see the auditor's la_version.
+            *(["LD_BIND_NOW=1"] if self.architecture == "aarch64" else []),
         ]
 
     def flags(self) -> str:

@@ -171,6 +171,6 @@ def test_damage_gives_a_whole_bundle_or_none(sample_driver, tmp_path, damage):
     except cupatch.CupatchError as error:
         assert error.subject == str(path)
     else:
-        assert len(os.listdir(bundle)) == 4
+        assert len(os.listdir(bundle)) == 5
         shutil.rmtree(bundle)
     assert os.listdir(tmp_path) == ["damaged.so"]

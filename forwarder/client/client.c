@@ -115,7 +115,7 @@ static void *choose_dispatch(struct route *route)
         return destination;
     }
     route->counter_offset = route->function * sizeof(struct counter);
-    route->resume = destination;
+    __atomic_store_n(&route->resume, destination, __ATOMIC_RELEASE);
     return route->kind == ROUTE_SLOT ? entry_count_slot : entry_count_export;
 }
 

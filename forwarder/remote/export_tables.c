@@ -1,4 +1,5 @@
 /* The client's stand-ins for the driver's private tables. */
+#include "architecture.h"
 #include "call_log.h"
 #include "host_memory.h"
 #include "mirror.h"
@@ -74,16 +75,13 @@ static CUresult relay_check(unsigned int version, uint64_t seconds, char *answer
 
 static bool place_jump(uintptr_t address, void *target)
 {
-    /* endbr64; movabs $target, %rax; jmp *%rax */
-    unsigned char code[] = {0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
-    slot_set(code + 6, target);
-    if (!address || !host_memory_in_zones(address, sizeof(code)) ||
-        !memory_open_zeroed(address, address + sizeof(code))) {
+    if (!address || !host_memory_in_zones(address, JUMP_BYTES) ||
+        !memory_open_zeroed(address, address + JUMP_BYTES)) {
         return false;
     }
-    memcpy((void *)address, code, sizeof(code));
+    write_jump((void *)address, target);
     uintptr_t first = page_floor(address);
-    return mprotect((void *)first, page_ceiling(address + sizeof(code)) - first,
+    return mprotect((void *)first, page_ceiling(address + JUMP_BYTES) - first,
                     PROT_READ | PROT_EXEC) == 0;
 }
 

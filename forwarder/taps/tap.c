@@ -14,23 +14,22 @@ THREAD_LOCAL const struct route *tap_route;
 THREAD_LOCAL unsigned int tap_own_calls;
 
 /* Stands for any signature: it fills every argument register, and more of the stack than any driver
- * function takes. */
-struct stack_words {
-    uint64_t words[32];
-};
-#define ANY_ARGUMENTS(INTEGER, REAL, STACK)                                                        \
-    INTEGER a, INTEGER b, INTEGER c, INTEGER d, INTEGER e, INTEGER f, REAL g, REAL h, REAL i,      \
-        REAL j, REAL k, REAL l, REAL m, REAL n, STACK stack
-typedef CUresult any_function(ANY_ARGUMENTS(uint64_t, double, struct stack_words));
+ * function takes. Not with a structure, which aarch64 would pass by its address. */
+#define EIGHT(TYPE, x)                                                                             \
+    TYPE x##0, TYPE x##1, TYPE x##2, TYPE x##3, TYPE x##4, TYPE x##5, TYPE x##6, TYPE x##7
+#define ANY_ARGUMENTS(INTEGER, REAL)                                                               \
+    EIGHT(REAL, a), EIGHT(INTEGER, b), EIGHT(INTEGER, c), EIGHT(INTEGER, d), EIGHT(INTEGER, e),    \
+        EIGHT(INTEGER, f)
+typedef CUresult any_function(ANY_ARGUMENTS(uint64_t, double));
 
-static CUresult tap_unknown(ANY_ARGUMENTS(uint64_t, double, struct stack_words))
+static CUresult tap_unknown(ANY_ARGUMENTS(uint64_t, double))
 {
     const struct route *route = tap_route;
     any_function *code = (any_function *)backend_code(route);
     struct traced_call traced;
     bool is_traced = tap_own_calls == 0 && trace_begin(&traced, route, NULL);
     int64_t start = quick_clock_ns();
-    CUresult result = code ? code(ANY_ARGUMENTS(, , )) : backend_refuse(route);
+    CUresult result = code ? code(ANY_ARGUMENTS(, )) : backend_refuse(route);
     if (recorder_is_on) {
         recorder_unknown_call(route, start, result);
     }

@@ -3,6 +3,7 @@
 #ifndef CUPATCH_PROTOCOL_H
 #define CUPATCH_PROTOCOL_H
 
+#include "architecture.h"
 #include "function_table.h"
 
 #include <stddef.h>
@@ -37,7 +38,7 @@ enum {
 #define ZONE_BYTES ((uintptr_t)16 << 40)
 #define FIRST_ZONE_START (2 * ZONE_BYTES)
 #define LAST_ZONE_START (6 * ZONE_BYTES)
-#define ADDRESS_SPACE_END (((uintptr_t)1 << 47) - 4096)
+#define ADDRESS_SPACE_END USER_ADDRESS_END
 
 /* The first 16 bytes of a hello, and all of a verdict, must mean the same in every release. */
 struct hello {

@@ -108,6 +108,18 @@ def test_old_glibc_that_corrupts_calls_under_an_auditor(
     assert bundle.count(command, tmp_path, machine=machine) == expected
 
 
+def test_variables_for_a_container_suit_an_old_glibc(arm_driver, arm_linked, download, tmp_path):
+    bundle, spec = tmp_path / "bundle", tmp_path / "spec.json"
+    tools.cupatch("patch", arm_driver, "-o", bundle, "--cdi", spec)
+    (device,) = json.loads(spec.read_text())["devices"]
+    variables = dict(variable.split("=", 1) for variable in device["containerEdits"]["env"])
+    way = arm.Way(arm_driver.parent, bundle / "libcupatch-audit.so")
+    command = [arm_linked("structure_result.c", "-Wl,-z,lazy")]
+    machine = {"libc": download("glibc-2.31-arm64")}
+    expected = "intact\n", {"cuDriverGetVersion": 1}
+    assert way.count(command, tmp_path, variables, machine=machine) == expected
+
+
 def test_trace(arm_way, arm_linked, tmp_path):
     command = [arm_linked("taps/stated.c", "-Wno-deprecated-declarations")]
     output, counts = arm_way.count(command, tmp_path, {"CUPATCH_TRACE": tmp_path / "trace"})

@@ -39,9 +39,9 @@ def run(arguments: argparse.Namespace) -> list[str]:
     unwind_on_termination()
     folder = Path(os.path.realpath(arguments.output))
     _drop_from_search_path(folder)
-    edits = ContainerEdits(folder, _rebuild_command(arguments, folder))
     with Rewriter() as rewriter:
         driver = analyze(arguments.library)
+        edits = ContainerEdits(folder, _rebuild_command(arguments, folder), driver.arch)
         with nullcontext() if arguments.cdi is None else staged_spec(arguments.cdi, edits):
             write_bundle(driver, arguments.output, rewriter)
     lines = [
