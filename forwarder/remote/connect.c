@@ -1,5 +1,6 @@
 #include "connect.h"
 
+#include "buffer.h"
 #include "clock.h"
 #include "descriptors.h"
 #include "util.h"
@@ -12,16 +13,17 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+static const char BLANKS[] = " \t\r\n";
 static const char CHECK_SERVER[] = "Check that `cupatch serve` is running there.";
 static const char CHECK_URL[] = "Use unix:, unix:PATH, tcp://HOST:PORT or tls://HOST:PORT.";
 
-static bool fail(const struct connection *connection, const char *cause, const char *next_step)
+static bool fail(struct connection *connection, const char *cause, const char *next_step)
 {
-    warn("%s: %s. %s", connection->url, cause, next_step);
+    snprintf(connection->failure, sizeof(connection->failure), "%s. %s", cause, next_step);
     return false;
 }
 
-static bool fail_with_errno(const struct connection *connection)
+static bool fail_with_errno(struct connection *connection)
 {
     char cause[256];
     if (errno == EPROTO) {
@@ -147,14 +149,11 @@ static bool open_socket(struct connection *connection, const char *host, const c
 }
 
 /* Takes upper or lower case, colons, and "sha256:" in front. */
-static bool is_fingerprint_of(const char *text, struct tls *tls)
+static bool spells(const char *text, const unsigned char fingerprint[TLS_FINGERPRINT_BYTES])
 {
-    unsigned char fingerprint[TLS_FINGERPRINT_BYTES];
-    if (!tls_peer_fingerprint(tls, fingerprint)) {
-        return false;
-    }
+    text += strspn(text, BLANKS);
     text += strncasecmp(text, "sha256:", 7) == 0 ? 7 : 0;
-    for (size_t i = 0; i < sizeof(fingerprint); i++, text += 2) {
+    for (size_t i = 0; i < TLS_FINGERPRINT_BYTES; i++, text += 2) {
         char digits[3];
         snprintf(digits, sizeof(digits), "%02x", fingerprint[i]);
         text += i > 0 && *text == ':';
@@ -162,20 +161,36 @@ static bool is_fingerprint_of(const char *text, struct tls *tls)
             return false;
         }
     }
-    return text[strspn(text, " \t\r\n")] == '\0';
+    text += strspn(text, BLANKS);
+    return *text == '\0' || *text == ',';
+}
+
+static bool lists_fingerprint_of(const char *list, struct tls *tls)
+{
+    unsigned char fingerprint[TLS_FINGERPRINT_BYTES];
+    if (!tls_peer_fingerprint(tls, fingerprint)) {
+        return false;
+    }
+    while (list && !spells(list, fingerprint)) {
+        list = strchr(list, ',');
+        list = list ? list + 1 : NULL;
+    }
+    return list != NULL;
 }
 
 static bool start_tls(struct connection *connection, const char *host)
 {
     const char *fingerprint = setting("CUPATCH_FINGERPRINT");
-    connection->tls = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
+    if (!connection->tls) {
+        connection->tls = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
+    }
     snprintf(connection->host, sizeof(connection->host), "%s", host);
     connection->stream.tls = connection->tls ? tls_new(connection->tls, host) : NULL;
     errno = EPROTO;
     if (!connection->stream.tls || !stream_finish_handshake(&connection->stream)) {
         return fail_with_errno(connection);
     }
-    return !fingerprint || is_fingerprint_of(fingerprint, connection->stream.tls) ||
+    return !fingerprint || lists_fingerprint_of(fingerprint, connection->stream.tls) ||
            fail(connection, "the server's certificate does not have the expected fingerprint",
                 "Compare CUPATCH_FINGERPRINT with what the server printed.");
 }
@@ -237,7 +252,8 @@ static bool greet(struct connection *connection, const struct hello *hello, bool
         return fail_with_errno(connection);
     }
     if (verdict.refusal[0]) {
-        warn("%s: %.*s", connection->url, (int)sizeof(verdict.refusal), verdict.refusal);
+        snprintf(connection->failure, sizeof(connection->failure), "%.*s",
+                 (int)sizeof(verdict.refusal), verdict.refusal);
         return false;
     }
     return ((!is_unix || receive_shared_memory(connection)) &&
@@ -256,24 +272,71 @@ static bool open_and_greet(struct connection *connection, const char *url, struc
     return fail(connection, "it is not a server's URL", CHECK_URL);
 }
 
+static bool has_scheme(const char *url)
+{
+    return starts_with(url, "unix:") || starts_with(url, "tcp://") || starts_with(url, "tls://");
+}
+
+static const char *after_comma(const char *comma)
+{
+    return comma + 1 + strspn(comma + 1, " ");
+}
+
+/* A socket's path may have commas of its own. server/address.py splits a list likewise. */
+static const char *end_of_url(const char *list)
+{
+    const char *end = strchrnul(list, ',');
+    while (*end && starts_with(list, "unix:") && !has_scheme(after_comma(end))) {
+        end = strchrnul(end + 1, ',');
+    }
+    return end;
+}
+
+static bool try_server(struct connection *connection, const char *url, size_t length,
+                       struct hello hello)
+{
+    snprintf(connection->url, sizeof(connection->url), "%.*s", (int)length, url);
+    if (length >= sizeof(connection->url)) {
+        return fail(connection, "it is too long for a server's URL", CHECK_URL);
+    }
+    if (!open_and_greet(connection, connection->url, &hello)) {
+        connection_close(connection);
+        return false;
+    }
+    memcpy(connection->token, hello.token, sizeof(hello.token));
+    return true;
+}
+
 bool connection_open(struct connection *connection, uintptr_t zone_start)
 {
     connection->stream.fd = -1;
     connection->shared_memory = -1;
+    connection->tls = NULL;
     const char *url = setting("CUPATCH_REMOTE");
     if (!url) {
         warn("this libcuda.so.1 only forwards calls, and CUPATCH_REMOTE is not set. Set it to a "
              "server's URL.");
         return false;
     }
-    snprintf(connection->url, sizeof(connection->url), "%s", url);
-    struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, 0, API_DIGEST, zone_start, ""};
-    if (!open_and_greet(connection, url, &hello)) {
-        connection_close(connection);
-        return false;
+    enum wish wish = *end_of_url(url) ? WISH_WORKER_WITH_GPU : WISH_WORKER;
+    struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, wish, API_DIGEST, zone_start, ""};
+    SCOPED_BUFFER(lines);
+    while (url) {
+        const char *end = end_of_url(url);
+        if (try_server(connection, url, (size_t)(end - url), hello)) {
+            return true;
+        }
+        char line[sizeof(connection->url) + sizeof(connection->failure) + 2];
+        snprintf(line, sizeof(line), "%s: %s", connection->url, connection->failure);
+        if (!buffer_append(&lines, line, strlen(line) + 1)) {
+            warn("%s", line);
+        }
+        url = *end ? after_comma(end) : NULL;
     }
-    memcpy(connection->token, hello.token, sizeof(hello.token));
-    return true;
+    for (size_t next = 0; next < lines.size; next += strlen(lines.data + next) + 1) {
+        warn("%s", lines.data + next);
+    }
+    return false;
 }
 
 static bool start_tls_with_same_server(const struct connection *connection, struct stream *stream)

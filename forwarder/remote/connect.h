@@ -1,4 +1,4 @@
-/* Reaches the server that CUPATCH_REMOTE names, and gets a worker from it. */
+/* Reaches a server that CUPATCH_REMOTE lists, and gets a worker from it. */
 #ifndef CUPATCH_CONNECT_H
 #define CUPATCH_CONNECT_H
 
@@ -7,7 +7,9 @@
 
 struct connection {
     struct stream stream;
-    char url[256];
+    char url[320];
+    /* Why the attempt on that server failed. */
+    char failure[512];
     /* The file behind REGION_SHARED, in which each byte's offset is its address; or -1. */
     int shared_memory;
     struct welcome welcome;
@@ -17,7 +19,7 @@ struct connection {
     char token[MAX_TOKEN_BYTES];
 };
 
-/* On failure, has said why in one line. */
+/* Takes the first server that admits it. On failure, has said why in one line for each. */
 bool connection_open(struct connection *connection, uintptr_t zone_start);
 void connection_close(struct connection *connection);
 

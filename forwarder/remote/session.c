@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/socket.h>
 
 /* A call that follows the last one sooner than this waits for company. */
 #define BATCH_GAP (50 * MICROSECOND)
@@ -224,6 +225,8 @@ static void on_broken(int error)
     warn("%s: the connection to the worker is lost (%s), and its GPU state with it. Read the "
          "server's messages, and start the program again.",
          connection.url, strerror(error));
+    /* The program may run on for long, and a worker that is still there holds GPU memory. */
+    shutdown(connection.stream.fd, SHUT_RDWR);
 }
 
 /* Does what no thread of the program is there to do. */

@@ -8,11 +8,15 @@ import os
 import re
 import socket
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cupatch.errors import ServerError, os_cause
 
+# The hosts that stand for every interface.
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
 _BACKLOG = 512
+_SCHEMES = ("unix:", "tcp://", "tls://")
 _MAX_SOCKET_PATH_BYTES = 107
 _NETWORK_URL = re.compile(r"(tcp|tls)://(?:\[([^\]]+)\]|([^:/\[\]@\s]+)):(\d{1,5})", re.ASCII)
 
@@ -52,6 +56,41 @@ def parse_url(url: str) -> Address:
     return Address(found[1], host=found[2] or found[3], port=int(found[4]))
 
 
+def parse_urls(text: str) -> list[Address]:
+    """A socket's path may have commas of its own. remote/connect.c splits a list likewise."""
+    urls: list[str] = []
+    for part in text.split(","):
+        url = part.lstrip(" ")
+        if urls and urls[-1].startswith("unix:") and not url.startswith(_SCHEMES):
+            urls[-1] += f",{part}"
+        else:
+            urls.append(url)
+    if "" in urls:
+        raise ServerError(text, "the list of servers has an empty entry", "Remove the comma.")
+    return [parse_url(url) for url in urls]
+
+
+def parse_metrics_address(text: str) -> Address:
+    place = f"127.0.0.1:{text}" if text.isdigit() else text
+    try:
+        return replace(parse_url(f"tcp://{place}"), scheme="http")
+    except ServerError:
+        next_step = "Give --metrics a PORT or HOST:PORT."
+        raise ServerError(text, "it is not an address to listen on", next_step) from None
+
+
+def is_loopback(numeric_host: str) -> bool:
+    return ipaddress.ip_address(numeric_host).is_loopback
+
+
+def own_address(address: Address, listener: socket.socket) -> Address:
+    """Where this machine reaches its own listener, with no name to resolve."""
+    if address.scheme == "unix":
+        return address
+    host, port = listener.getsockname()[:2]
+    return replace(address, host=LOOPBACK_FOR.get(host, host), port=port)
+
+
 def listen(address: Address, *, insecure: bool) -> socket.socket:
     try:
         if address.scheme == "unix":
@@ -59,11 +98,7 @@ def listen(address: Address, *, insecure: bool) -> socket.socket:
         family, *_, place = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[
             0
         ]
-        if (
-            address.scheme == "tcp"
-            and not insecure
-            and not ipaddress.ip_address(place[0]).is_loopback
-        ):
+        if address.scheme == "tcp" and not insecure and not is_loopback(str(place[0])):
             raise ServerError(
                 address,
                 "off loopback, tcp:// would take the token and all data in the clear",
@@ -74,7 +109,8 @@ def listen(address: Address, *, insecure: bool) -> socket.socket:
         reason = (
             os_cause(error).partition(" (while")[0] if isinstance(error, OSError) else "bad name"
         )
-        next_step = "Stop what listens there, or choose another address with --listen."
+        option = "--metrics" if address.scheme == "http" else "--listen"
+        next_step = f"Stop what listens there, or choose another address with {option}."
         raise ServerError(address, f"cannot listen there: {reason}", next_step) from None
 
 

@@ -2,6 +2,7 @@
 
 #include "bulk.h"
 #include "descriptors.h"
+#include "settings.h"
 #include "worker_entries.h"
 
 #include <poll.h>
@@ -36,10 +37,10 @@ static bool accept_connection(size_t count)
 {
     struct stream *stream = next_connection();
     struct further_hello hello;
-    if (stream && terms->tls) {
-        stream->tls = tls_new(terms->tls, NULL);
+    if (stream && settings.tls) {
+        stream->tls = tls_new(settings.tls, NULL);
     }
-    if (!stream || (terms->tls && !stream->tls) || !stream_read(stream, &hello, sizeof(hello)) ||
+    if (!stream || (settings.tls && !stream->tls) || !stream_read(stream, &hello, sizeof(hello)) ||
         !is_same_secret(hello.token, terms->hello.token, sizeof(hello.token)) ||
         hello.index >= count || worker_exchange.streams[hello.index]) {
         stream_free(stream);

@@ -7,6 +7,8 @@
 
 #include <stdbool.h>
 
+enum { MAX_GPUS = 64 };
+
 extern void *driver_functions[DESCRIBED_FUNCTION_COUNT];
 
 /* Programs still call what NVIDIA has deprecated. */

@@ -33,6 +33,24 @@ def list_gpus(driver: str) -> list[Gpu] | str:
     return [Gpu(*gpu) for gpu in json.loads(done.stdout.splitlines()[-1])]
 
 
+def choose(gpus: list[Gpu], wanted: str) -> list[Gpu] | str:
+    """Those that a list of numbers and UUIDs names, or what is wrong with the list."""
+    chosen: list[Gpu] = []
+    for entry in map(str.strip, wanted.split(",")):
+        is_uuid = entry.startswith(("GPU-", "MIG-"))
+        found = [
+            gpu
+            for number, gpu in enumerate(gpus)
+            if entry == str(number) or (is_uuid and gpu.uuid.startswith(entry))
+        ]
+        if len(found) != 1:
+            return f"'{entry}' names {'several GPUs' if found else 'no GPU'}"
+        if found[0] in chosen:
+            return f"'{entry}' names a GPU for the second time"
+        chosen += found
+    return chosen
+
+
 def _print_gpus(path: str) -> None:
     driver = ctypes.CDLL(path)
     count = ctypes.c_int()

@@ -6,6 +6,7 @@
 #include "clock.h"
 #include "driver.h"
 #include "host_memory.h"
+#include "memory_limit.h"
 #include "staging.h"
 #include "worker.h"
 #include "worker_entries.h"
@@ -84,7 +85,9 @@ static int invoke(const struct message_header *header, const struct codec *codec
     int outer_lane = waiting_lane;
     waiting_lane = header->flags & CALL_QUEUED ? NO_LANE : header->lane;
     CALL_LOG("lane %u %s ...", header->lane, function_table[header->function].name);
-    int status = worker_invokers[header->function](arguments);
+    memory_guard guard = memory_guards[header->function];
+    int status = guard ? (int)guard(header->function, arguments)
+                       : worker_invokers[header->function](arguments);
     if (status == CUDA_SUCCESS && (codec->must_wait_for_stream || (is_staged && codec->stream))) {
         status = (int)DRIVER(cuStreamSynchronize)(codec->stream);
     }

@@ -7,7 +7,7 @@
 
 #include <fnmatch.h>
 
-enum { MAX_GPUS = 64, MAX_NAME_BYTES = 128 };
+enum { MAX_NAME_BYTES = 128 };
 
 static const char VISIBLE_DEVICES[] = "CUDA_VISIBLE_DEVICES";
 

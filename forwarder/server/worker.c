@@ -8,7 +8,9 @@
 #include "descriptors.h"
 #include "driver.h"
 #include "host_memory.h"
+#include "memory_limit.h"
 #include "output.h"
+#include "settings.h"
 #include "staging.h"
 #include "util.h"
 #include "variables.h"
@@ -18,6 +20,13 @@
 #include <sys/mman.h>
 
 struct exchange worker_exchange;
+struct usage *worker_usage;
+
+static void publish_traffic(void)
+{
+    worker_usage->sent_bytes = worker_exchange.bytes_sent;
+    worker_usage->received_bytes = worker_exchange.bytes_received;
+}
 
 void worker_send_news(bool memory)
 {
@@ -33,6 +42,7 @@ static void *pump(void *unused)
     int64_t last_heartbeat = now_ns();
     for (;;) {
         sleep_ns((worker_mirror.mirrored > 0 ? 20 : 100) * MILLISECOND);
+        publish_traffic();
         SCOPED_LOCK(&worker_exchange.send_lock);
         worker_send_news(mirror_is_due(&worker_mirror));
         if (now_ns() - last_heartbeat > HEARTBEAT_INTERVAL_MS * MILLISECOND) {
@@ -91,6 +101,7 @@ static bool inspect(struct message *message)
 /* The kernel frees the GPU's memory, as it does when a native program dies. */
 static _Noreturn void on_broken(int error)
 {
+    publish_traffic();
     bool client_left = error == ECONNRESET || error == EPIPE;
     if (!client_left) {
         output_release();
@@ -129,7 +140,8 @@ static int memory_file(const char *name, size_t size)
 
 void worker_run(struct stream *stream, const struct admission *admission)
 {
-    bool is_unix = admission->is_unix;
+    bool is_unix = settings.socket_path != NULL;
+    worker_usage = admission->usage;
     stream->timeout_ms = HANDSHAKE_TIMEOUT_MS;
     call_log_open("worker");
     variables_init();
@@ -145,10 +157,11 @@ void worker_run(struct stream *stream, const struct admission *admission)
         refuse(stream, "reserve addresses for its worker", strerror(errno));
     }
     static struct welcome welcome;
-    const char *failure = driver_load(admission->driver_path, &welcome);
+    const char *failure = driver_load(settings.driver, &welcome);
     if (failure) {
         refuse(stream, "load its driver", failure);
     }
+    memory_limit_init();
     host_memory_init(shared[1]);
     welcome.staging = staging_init(shared[1]);
     memcpy(welcome.ticket, admission->ticket, sizeof(welcome.ticket));

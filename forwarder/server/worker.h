@@ -3,15 +3,15 @@
 #define CUPATCH_WORKER_H
 
 #include "exchange.h"
+#include "usage.h"
 
 extern struct exchange worker_exchange;
+extern struct usage *worker_usage;
 
 /* What the server gives a worker. */
 struct admission {
     struct hello hello;
-    const char *driver_path;
-    bool is_unix;
-    struct tls_context *tls;
+    struct usage *usage;
     /* On a network: the socket on which the connections that show the ticket arrive. */
     int door;
     char ticket[TICKET_BYTES];

@@ -39,11 +39,20 @@ enum {
 #define LAST_ZONE_START (6 * ZONE_BYTES)
 #define ADDRESS_SPACE_END (((uintptr_t)1 << 47) - 4096)
 
-/* The first 16 bytes of a hello, and all of a verdict, must mean the same in every release. */
+enum wish {
+    WISH_WORKER,
+    /* From a client that has other servers to try. */
+    WISH_WORKER_WITH_GPU,
+    /* Any release may ask, with zeros for the version, the digest and the zone. */
+    WISH_STATUS,
+};
+
+/* The first 16 bytes of a hello, all of one that asks for the status, and all of a verdict, must
+ * mean the same in every release. server/status.py has them too. */
 struct hello {
     char magic[8];
     uint32_t version;
-    uint32_t reserved;
+    uint32_t wish;
     uint64_t api_digest;
     uint64_t zone_start;
     char token[MAX_TOKEN_BYTES]; /* padded with zeros */

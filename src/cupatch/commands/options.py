@@ -48,9 +48,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--remote",
-        metavar="URL",
-        help="use the GPUs of `cupatch serve` at unix:[PATH], tcp://HOST:PORT or tls://HOST:PORT "
-        "(CUPATCH_REMOTE)",
+        metavar="URL[,URL...]",
+        help="use the GPUs of `cupatch serve` at unix:[PATH], tcp://HOST:PORT or tls://HOST:PORT; "
+        "of several, the first that is up and has room (CUPATCH_REMOTE)",
     )
     parser.add_argument(
         "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
@@ -80,14 +80,14 @@ def run_variables(arguments: argparse.Namespace, inherited: Mapping[str, str]) -
 
 
 def _remote_variables(url: str, inherited: Mapping[str, str]) -> dict[str, str]:
-    from cupatch.forwarder.server.address import parse_url
+    from cupatch.forwarder.server.address import parse_urls
 
     shim = installed_file(SHIM_FOLDER)
     rest = [folder for folder in inherited.get("LD_LIBRARY_PATH", "").split(":") if folder != shim]
     # The auditor loads the shim. These two are for programs that look for the driver's file, or
     # link against it, as Triton does.
     return {
-        "CUPATCH_REMOTE": str(parse_url(url)),
+        "CUPATCH_REMOTE": ",".join(map(str, parse_urls(url))),
         "LD_LIBRARY_PATH": ":".join([shim, *rest]) if any(rest) else shim,
         "TRITON_LIBCUDA_PATH": shim,
     }

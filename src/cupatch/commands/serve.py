@@ -3,26 +3,60 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shlex
+import signal
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
+import cupatch
 from cupatch.analysis.driver import check_driver
 from cupatch.analysis.locate import find_driver
 from cupatch.errors import ServerError, os_cause, printable
-from cupatch.forwarder.server.address import Address, listen, parse_url
+from cupatch.forwarder.server.address import (
+    LOOPBACK_FOR,
+    Address,
+    listen,
+    own_address,
+    parse_metrics_address,
+    parse_url,
+)
 from cupatch.forwarder.server.credentials import Certificate, Token, load_certificate, load_token
-from cupatch.forwarder.server.gpus import Gpu, list_gpus
+from cupatch.forwarder.server.gpus import Gpu, choose, list_gpus
+from cupatch.forwarder.server.sizes import parse_size, size_text
 from cupatch.installed import SERVER, installed_file
 
-_EVERY_INTERFACE = ("0.0.0.0", "::")
+# server/settings.h has the same limit.
+_MAX_CLIENTS = 256
+# Kubernetes and Slurm send SIGKILL 30 s after SIGTERM, unless they are told otherwise.
+_DRAIN_SECONDS = 25
+_WEEK_SECONDS = 7 * 24 * 3600
+
+
+def _whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _memory_limit(text: str) -> int:
+    size = parse_size(text)
+    if size is None or not 1 << 20 <= size <= 1 << 50:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size from 1M to 1024T, such as 16G")
+    return size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "A client can run any code as this account. CUDA_VISIBLE_DEVICES chooses the GPUs."
+        "A client can run any code as this account. SIGTERM drains the server; SIGINT or a second "
+        "SIGTERM stops it at once."
     )
     parser.add_argument(
         "--listen",
@@ -38,10 +72,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--key", metavar="PEM", help="its key, if that is in a file of its own")
     parser.add_argument("--insecure", action="store_true", help="allow tcp:// off loopback")
+    parser.add_argument(
+        "--gpus",
+        metavar="LIST",
+        help="offer these, by number or UUID, such as 0,2 (default: all of CUDA_VISIBLE_DEVICES)",
+    )
+    parser.add_argument(
+        "--max-clients",
+        metavar="N",
+        type=_whole_number(1, _MAX_CLIENTS),
+        default=_MAX_CLIENTS,
+        help="serve this many processes at once (default and most: %(default)s)",
+    )
+    parser.add_argument(
+        "--memory-limit",
+        metavar="SIZE",
+        type=_memory_limit,
+        help="what each client may allocate on each GPU, such as 512M or 16G (default: no limit)",
+    )
+    parser.add_argument(
+        "--drain-seconds",
+        metavar="N",
+        type=_whole_number(0, _WEEK_SECONDS),
+        default=_DRAIN_SECONDS,
+        help="how long clients may go on after SIGTERM (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--metrics",
+        metavar="[HOST:]PORT",
+        help="serve /metrics, /livez and /readyz over HTTP, with no token; HOST is 127.0.0.1 "
+        "unless given (default: off)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     address = parse_url(arguments.listen)
+    metrics = None if arguments.metrics is None else parse_metrics_address(arguments.metrics)
     if arguments.key and not arguments.certificate:
         arguments.parser.error("--key needs --certificate")
     if arguments.certificate and address.scheme != "tls":
@@ -55,37 +121,94 @@ def run(arguments: argparse.Namespace) -> None:
     certificate = None
     if address.scheme == "tls":
         certificate = load_certificate(arguments.certificate, arguments.key)
-    gpus = list_gpus(driver)
+    gpus = _gpus_on_offer(driver, arguments.gpus)
+    offered = [] if isinstance(gpus, str) else gpus
 
+    metrics_listener = listen(metrics, insecure=False) if metrics else None
+    # From here on they wait for the server, which cleans up.
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
     listener = listen(address, insecure=arguments.insecure)
     listener.set_inheritable(True)
     if address.scheme != "unix":
         address = replace(address, port=listener.getsockname()[1])
-    lines = [
-        *_offer(address, gpus),
-        *_instructions(address, token, certificate, arguments.insecure),
-    ]
+    lines = _offer(address, gpus, arguments)
+    monitor_pid = 0
+    if metrics and metrics_listener:
+        metrics = replace(metrics, port=metrics_listener.getsockname()[1])
+        lines.append(f"  Metrics: {metrics}/metrics")
+        monitor_pid = _start_monitor(metrics_listener, address, listener, token, certificate)
+    lines += _instructions(address, token, certificate, arguments.insecure)
     print(*map(printable, lines), sep="\n", flush=True)
 
     if token:
         os.environ["CUPATCH_TOKEN"] = token.text
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        offered = [] if isinstance(gpus, str) else gpus
+    if arguments.gpus is not None or "CUDA_VISIBLE_DEVICES" in os.environ:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in offered)
-    files = [str(certificate.file), str(certificate.key_file)] if certificate else ["", ""]
+    description = {
+        "version": cupatch.__version__,
+        "gpus": [gpu._asdict() for gpu in offered],
+        "max_clients": arguments.max_clients,
+        "memory_limit_bytes": arguments.memory_limit,
+    }
+    # In the order of server/settings.c.
+    settings = [
+        listener.fileno(),
+        driver,
+        address.path,
+        *((certificate.file, certificate.key_file) if certificate else ("", "")),
+        arguments.max_clients,
+        arguments.memory_limit or 0,
+        arguments.drain_seconds,
+        len(offered),
+        monitor_pid,
+        json.dumps(description),
+    ]
     try:
-        os.execv(server, [server, str(listener.fileno()), driver, address.path, *files])
+        os.execv(server, [server, *map(str, settings)])
     except OSError as error:
         raise ServerError(server, os_cause(error), "Install cupatch again.") from None
 
 
-def _offer(address: Address, gpus: list[Gpu] | str) -> list[str]:
+def _gpus_on_offer(driver: str, wanted: str | None) -> list[Gpu] | str:
+    gpus = list_gpus(driver)
+    if wanted is None:
+        return gpus
     if isinstance(gpus, str):
-        return [
-            f"Listening on {address}",
-            f"  No GPU ({gpus}): clients get the driver's own errors.",
-        ]
-    return [f"Listening on {address}", *(f"  GPU {i}: {gpu.name}" for i, gpu in enumerate(gpus))]
+        raise ServerError("--gpus", f"there is no GPU ({gpus})", "Check the driver.")
+    chosen = choose(gpus, wanted)
+    if isinstance(chosen, str):
+        known = ", ".join(f"{number} ({gpu.uuid})" for number, gpu in enumerate(gpus))
+        raise ServerError("--gpus", chosen, f"Choose among {known}.")
+    return chosen
+
+
+def _start_monitor(
+    metrics_listener: socket.socket,
+    address: Address,
+    listener: socket.socket,
+    token: Token | None,
+    certificate: Certificate | None,
+) -> int:
+    from cupatch.forwarder.server import monitor, status
+
+    fingerprint = certificate.fingerprint if certificate else ""
+    # The connection does not leave this machine.
+    access = status.Access(token.text if token else "", fingerprint, insecure=True)
+    ask = partial(status.ask, own_address(address, listener), access)
+    return monitor.start(metrics_listener, ask, others=listener)
+
+
+def _offer(address: Address, gpus: list[Gpu] | str, arguments: argparse.Namespace) -> list[str]:
+    lines = [f"Listening on {address}"]
+    if isinstance(gpus, str):
+        lines.append(f"  No GPU ({gpus}): clients get the driver's own errors.")
+    else:
+        lines += (f"  GPU {number}: {gpu.name}" for number, gpu in enumerate(gpus))
+    if arguments.max_clients < _MAX_CLIENTS:
+        lines.append(f"  Clients: {arguments.max_clients} at most")
+    if arguments.memory_limit:
+        lines.append(f"  Memory: {size_text(arguments.memory_limit)} for each client on each GPU")
+    return lines
 
 
 def _instructions(
@@ -99,7 +222,7 @@ def _instructions(
         lines.append(f"  export CUPATCH_TOKEN=...    # {source}; shown on a terminal only")
     if certificate:
         lines.append(f"  export CUPATCH_FINGERPRINT={certificate.fingerprint}")
-    if address.host in _EVERY_INTERFACE:
+    if address.host in LOOPBACK_FOR:
         address = replace(address, host=socket.gethostname())
     flag = " --insecure" if insecure and address.scheme == "tcp" else ""
     return [*lines, f"  cupatch run --remote {shlex.quote(str(address))}{flag} -- python train.py"]

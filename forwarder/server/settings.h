@@ -1,0 +1,33 @@
+/* What `cupatch serve` has decided. A worker inherits it. */
+#ifndef CUPATCH_SETTINGS_H
+#define CUPATCH_SETTINGS_H
+
+#include "protocol.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* src/cupatch/commands/serve.py has the same limit. */
+enum { MAX_WORKERS = 256 };
+
+struct settings {
+    int listener;
+    const char *driver;
+    const char *socket_path; /* NULL on a network */
+    struct tls_context *tls;
+    char token[MAX_TOKEN_BYTES];
+    size_t max_clients;
+    size_t memory_limit; /* for each client on each GPU; zero for none */
+    int64_t drain_seconds;
+    bool has_gpu;
+    pid_t monitor; /* the child that serves metrics; zero for none */
+    /* A JSON object that goes into each status as it is. */
+    const char *description;
+};
+
+extern struct settings settings;
+
+/* On failure, has said why. */
+bool settings_take(int argc, char **argv);
+
+#endif

@@ -1,0 +1,74 @@
+"""cupatch status"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from cupatch.errors import ServerError, printable
+from cupatch.forwarder.server.address import Address, parse_urls
+from cupatch.forwarder.server.sizes import size_text
+from cupatch.forwarder.server.status import SCHEMA, Access, Status, ask
+
+_MAX_AT_ONCE = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The exit status is 0 if one of the servers would take a client now, else 1."
+    parser.add_argument(
+        "--remote",
+        metavar="URL[,URL...]",
+        help="the servers (default: CUPATCH_REMOTE, or else unix:)",
+    )
+    parser.add_argument(
+        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> Iterator[str]:
+    addresses = parse_urls(arguments.remote or os.environ.get("CUPATCH_REMOTE") or "unix:")
+    access = Access.from_environment(insecure=arguments.insecure)
+    with ThreadPoolExecutor(_MAX_AT_ONCE) as threads:
+        servers = list(threads.map(lambda address: _status_of(address, access), addresses))
+    if arguments.json:
+        yield json.dumps({"schema": SCHEMA, "servers": servers}, indent=2)
+    else:
+        yield from (printable(line) for server in servers for line in _describe(server))
+    if all(server["state"] != "ready" for server in servers):
+        subject = ",".join(map(str, addresses))
+        raise ServerError(subject, "no server takes clients now", "The report says why.")
+
+
+def _status_of(address: Address, access: Access) -> Status:
+    try:
+        return ask(address, access)
+    except ServerError as error:
+        about = "" if error.subject == str(address) else f"{error.subject}: "
+        reason = f"{about}{error.cause}. {error.next_step}"
+        return {"url": str(address), "state": "down", "error": reason}
+
+
+def _describe(server: Status) -> Iterator[str]:
+    if server["state"] == "down":
+        yield f"{server['url']}: down: {server['error']}"
+        return
+    clients, limit = server["clients"], server["memory_limit_bytes"]
+    yield (
+        f"{server['url']}: {server['state']}, {len(clients)} of {server['max_clients']} clients, "
+        f"cupatch {server['version']}, up {timedelta(seconds=server['seconds'])}"
+    )
+    for number, gpu in enumerate(server["gpus"]):
+        share = f", {size_text(limit)} for each client" if limit else ""
+        yield f"  GPU {number}: {gpu['name']} ({gpu['uuid']}){share}"
+    for client in clients:
+        memory = f"holds {size_text(client['memory_bytes'])}, " if limit else ""
+        yield (
+            f"  worker {client['worker']}: {client['peer']} for "
+            f"{timedelta(seconds=client['seconds'])}, {memory}received "
+            f"{size_text(client['received_bytes'])}, sent {size_text(client['sent_bytes'])}"
+        )
