@@ -181,9 +181,6 @@ static bool lists_fingerprint_of(const char *list, struct tls *tls)
 static bool start_tls(struct connection *connection, const char *host)
 {
     const char *fingerprint = setting("CUPATCH_FINGERPRINT");
-    if (!connection->tls) {
-        connection->tls = tls_client_context(!fingerprint, setting("CUPATCH_CA"));
-    }
     snprintf(connection->host, sizeof(connection->host), "%s", host);
     connection->stream.tls = connection->tls ? tls_new(connection->tls, host) : NULL;
     errno = EPROTO;
@@ -217,6 +214,11 @@ static bool open_network(struct connection *connection, const char *url, struct 
                     "Set it to the server's token.");
     }
     memcpy(hello->token, token, strlen(token) + 1);
+    /* Loading OpenSSL is slow, and the server's patience starts with the connection. */
+    if (encrypted && !connection->tls) {
+        connection->tls =
+            tls_client_context(!setting("CUPATCH_FINGERPRINT"), setting("CUPATCH_CA"));
+    }
     return open_socket(connection, host, port, encrypted) &&
            (!encrypted || start_tls(connection, host));
 }

@@ -109,6 +109,7 @@ struct charge *ledger_reserve(unsigned int function, struct charge wanted)
     if (is_real && wanted.bytes > 0 && !take_room(charge, wanted.bytes)) {
         note_refusal(function);
         drop_reference(discard(charge));
+        publish();
         return NULL;
     }
     return charge;

@@ -16,7 +16,7 @@
 
 /* A worker that is stuck in the kernel cannot be waited for. */
 #define TIME_FOR_CHILDREN_TO_END (5 * SECOND)
-enum { HASTY_POLL_MS = 100, CALM_POLL_MS = 500 };
+enum { REVIEW_INTERVAL_MS = 500 };
 enum { POLL_LISTENER, POLL_SIGNALS, POLL_STRANGERS, POLL_WORKERS = POLL_STRANGERS + MAX_STRANGERS };
 
 static bool is_stopping;
@@ -62,9 +62,9 @@ static void serve(int signals)
     struct pollfd requests[POLL_WORKERS + MAX_WORKERS] = {{settings.listener, POLLIN, 0},
                                                           {signals, POLLIN, 0}};
     while (!is_stopping && !has_drained()) {
-        int timeout_ms = roster.count > 0 ? CALM_POLL_MS : -1;
-        if (strangers_prepare_poll(requests + POLL_STRANGERS)) {
-            timeout_ms = HASTY_POLL_MS;
+        int timeout_ms = strangers_prepare_poll(requests + POLL_STRANGERS);
+        if (timeout_ms == WAIT_FOREVER && roster.count > 0) {
+            timeout_ms = REVIEW_INTERVAL_MS;
         }
         roster_prepare_poll(requests + POLL_WORKERS);
         if (poll(requests, POLL_WORKERS + roster.count, timeout_ms) < 0) {

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-enum { MAX_STRANGER_BYTES = 1 << 16 };
+enum { MAX_STRANGER_BYTES = 1 << 16, DEADLINE_CHECK_MS = 100 };
 /* Long enough for a worker that hangs to be ended, and shorter than the client's patience. */
 #define TIME_TO_WAIT_FOR_PLACE (10 * SECOND)
 
@@ -113,17 +113,28 @@ static void start_worker(struct stranger *client, int servers_signals)
     worker_run(&client->stream, &admission);
 }
 
+static enum refusal obstacle_for(const struct stranger *client)
+{
+    return status_obstacle(client->hello.wish == WISH_WORKER_WITH_GPU);
+}
+
 /* A program that starts as another ends must not be refused while that one's worker cleans up. */
+static bool must_wait(const struct stranger *client)
+{
+    return obstacle_for(client) == REFUSAL_FULL && roster_has_leaver() &&
+           now_ns() < client->deadline;
+}
+
 static void find_place(struct stranger *client, int servers_signals)
 {
-    enum refusal obstacle = status_obstacle(client->hello.wish == WISH_WORKER_WITH_GPU);
+    enum refusal obstacle = obstacle_for(client);
     if (obstacle == REFUSAL_NONE) {
         start_worker(client, servers_signals);
     } else if (obstacle == REFUSAL_DRAINING) {
         refuse(client, obstacle, "the server is shutting down. Try again later, or use another.");
     } else if (obstacle == REFUSAL_NO_GPU) {
         refuse(client, obstacle, "the server has no GPU. Read its messages.");
-    } else if (!roster_has_leaver() || now_ns() > client->deadline) {
+    } else {
         char message[128];
         snprintf(message, sizeof(message),
                  "the server has its limit of %zu client%s. Try again later.", settings.max_clients,
@@ -209,7 +220,7 @@ static struct stranger *free_place(void)
     return oldest;
 }
 
-void strangers_accept(void)
+static bool accept_one(void)
 {
     struct sockaddr_storage address;
     socklen_t size = sizeof(address);
@@ -217,7 +228,7 @@ void strangers_accept(void)
     if (fd < 0) {
         /* Out of descriptors, the listener would stay ready and this loop would spin. */
         sleep_ns(errno == EAGAIN ? 0 : 10 * MILLISECOND);
-        return;
+        return false;
     }
     struct stranger *stranger = free_place();
     memset(stranger, 0, offsetof(struct stranger, stream));
@@ -233,32 +244,59 @@ void strangers_accept(void)
     if (settings.tls && !stranger->stream.tls) {
         dismiss(stranger);
     }
+    return true;
 }
 
-bool strangers_prepare_poll(struct pollfd *requests)
+/* In a flood, only one loses its place in each round, so that the others are heard. */
+void strangers_accept(void)
 {
-    bool any = false;
+    size_t free_places = 0;
+    for (size_t i = 0; i < MAX_STRANGERS; i++) {
+        free_places += !strangers[i].present;
+    }
+    while (accept_one() && free_places-- > 1) {
+    }
+}
+
+static struct stranger *longest_waiting(void)
+{
+    struct stranger *first = NULL;
+    for (struct stranger *next = strangers; next < strangers + MAX_STRANGERS; next++) {
+        if (next->present && next->is_waiting && (!first || next->deadline < first->deadline)) {
+            first = next;
+        }
+    }
+    return first;
+}
+
+int strangers_prepare_poll(struct pollfd *requests)
+{
+    int timeout_ms = WAIT_FOREVER;
     for (size_t i = 0; i < MAX_STRANGERS; i++) {
         bool is_heard = strangers[i].present && !strangers[i].is_waiting;
         requests[i] = (struct pollfd){is_heard ? strangers[i].stream.fd : -1, POLLIN, 0};
-        any |= strangers[i].present;
+        timeout_ms = strangers[i].present ? DEADLINE_CHECK_MS : timeout_ms;
     }
-    return any;
+    const struct stranger *client = longest_waiting();
+    return client && !must_wait(client) ? 0 : timeout_ms;
 }
 
+/* One worker is started in a round. Each takes processor time from the handshakes that are under
+ * way, and a client is more patient once its own is over. */
 void strangers_attend(const struct pollfd *requests, int servers_signals)
 {
-    /* In a crowd this round takes long, and what arrives meanwhile is not late. */
     int64_t polled_at = now_ns();
     for (size_t i = 0; i < MAX_STRANGERS; i++) {
         struct stranger *stranger = &strangers[i];
         if (requests[i].revents) {
             hear(stranger);
         }
-        if (stranger->present && stranger->is_waiting) {
-            find_place(stranger, servers_signals);
-        } else if (stranger->present && polled_at > stranger->deadline) {
+        if (stranger->present && !stranger->is_waiting && polled_at > stranger->deadline) {
             dismiss(stranger);
         }
+    }
+    struct stranger *client = longest_waiting();
+    if (client && !must_wait(client)) {
+        find_place(client, servers_signals);
     }
 }

@@ -3,14 +3,13 @@
 #define CUPATCH_STRANGERS_H
 
 #include <poll.h>
-#include <stdbool.h>
 
 enum { MAX_STRANGERS = 256 };
 
 void strangers_accept(void);
 
-/* Fills in all MAX_STRANGERS requests. False if nobody is there. */
-bool strangers_prepare_poll(struct pollfd *requests);
+/* Fills in all MAX_STRANGERS requests. Returns a time-out for poll. */
+int strangers_prepare_poll(struct pollfd *requests);
 /* A new worker closes `servers_signals`, and never returns from this. */
 void strangers_attend(const struct pollfd *requests, int servers_signals);
 

@@ -1,11 +1,14 @@
 """A `cupatch serve` for a test, on a socket of its own or on loopback."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 from cupatch.installed import SHIM_FOLDER, installed_file
@@ -19,6 +22,27 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
+
+
+def children_of(pid):
+    return {int(child) for child in _processes() if _stat(child)[1] == str(pid)}
+
+
+def is_running(pid):
+    """An orphan stays a zombie where the first process does not reap, as in some containers."""
+    return _stat(pid)[0] not in ("Z", "X")
+
+
+def _processes():
+    return filter(str.isdigit, os.listdir("/proc"))
+
+
+def _stat(pid):
+    """Its state and its parent, first of all."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return ["X", ""]
 
 
 class Server:
@@ -70,6 +94,38 @@ class Server:
     def workers(self):
         started = set(re.findall(r"worker (\d+) serves", self.messages()))
         return sorted(int(pid) for pid in started if os.path.exists(f"/proc/{pid}"))
+
+    def status(self):
+        """This server's entry in `cupatch status --json`."""
+        done = tools.cupatch(
+            "status", "--json", "--remote", self.url, env=self.credentials, status=None
+        )
+        document = json.loads(done.stdout)
+        assert document["schema"] == 1
+        return document["servers"][0]
+
+    def get(self, path):
+        """The code and the text of an answer from the listener of --metrics."""
+        url = re.search(r"Metrics: (\S+)/metrics", self.banner)[1] + path
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(url, timeout=30) as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as answer:
+            with answer:
+                return answer.code, answer.read().decode()
+
+    def metrics(self):
+        """As Prometheus's parser reads them: by name, or by name and label value."""
+        from prometheus_client.parser import text_string_to_metric_families
+
+        code, text = self.get("/metrics")
+        assert code == 200
+        return {
+            " ".join([sample.name, *sample.labels.values()]): sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+        }
 
     def variables(self):
         """For the shim alone: no auditor, and no Python in front."""
