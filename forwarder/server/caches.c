@@ -29,7 +29,11 @@ bool caches_add_pool(CUmemoryPool pool, CUdevice place)
 {
     SCOPED_LOCK(&lock);
     struct pool **link = link_to(pool);
-    if (!*link && (*link = malloc(sizeof(**link)))) {
+    if (*link) {
+        return true;
+    }
+    *link = malloc(sizeof(**link));
+    if (*link) {
         **link = (struct pool){.handle = pool, .place = place};
     }
     return *link != NULL;

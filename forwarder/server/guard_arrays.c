@@ -79,9 +79,8 @@ static CUresult destroy(unsigned int function, void *arguments)
     uint64_t array;
     memcpy(&array, arguments, sizeof(array));
     uint64_t mark = ledger_mark();
-    CUresult result = proceed(function, arguments);
+    CUresult result = proceed_releasing(function, arguments, CHARGE_ARRAY);
     if (result == CUDA_SUCCESS) {
-        ledger_release(CHARGE_ARRAY, array, mark);
         ledger_release_all(CHARGE_TILES, array, mark);
     }
     return result;

@@ -17,7 +17,8 @@
 /* A worker that is stuck in the kernel cannot be waited for. */
 #define TIME_FOR_CHILDREN_TO_END (5 * SECOND)
 enum { REVIEW_INTERVAL_MS = 500 };
-enum { POLL_LISTENER, POLL_SIGNALS, POLL_STRANGERS, POLL_WORKERS = POLL_STRANGERS + MAX_STRANGERS };
+enum { POLL_LISTENER, POLL_SIGNALS, POLL_STRANGERS };
+enum { POLL_WORKERS = POLL_STRANGERS + MAX_STRANGERS };
 
 static bool is_stopping;
 

@@ -108,7 +108,8 @@ DOES(stack[depth] = context, cuCtxSetCurrent, CUcontext context)
 DOES(stack[++depth] = context, cuCtxPushCurrent, CUcontext context)
 DOES(*context = stack[depth--], cuCtxPopCurrent, CUcontext *context)
 DOES(*context = stack[depth], cuCtxGetCurrent, CUcontext *context)
-DOES(REQUIRE(stack[depth], INVALID_CONTEXT); *gpu = stack[depth]->gpu, cuCtxGetDevice, CUdevice *gpu)
+DOES(REQUIRE(stack[depth], INVALID_CONTEXT); *gpu = stack[depth]->gpu,
+     cuCtxGetDevice, CUdevice *gpu)
 SUCCEEDS(cuCtxSetLimit, CUlimit limit, size_t value)
 
 DOES((*out = calloc(1, sizeof(**out)))->context = stack[depth],
@@ -126,14 +127,16 @@ DOES(TRY(new_block(out, size, NULL)), cuMemAlloc, CUdeviceptr *out, size_t size)
 DOES(TRY(new_block(out, size, NULL)),
      cuMemAllocManaged, CUdeviceptr *out, size_t size, unsigned int flags)
 DOES(*pitch = (width + 511) / 512 * 512; TRY(new_block(out, *pitch * height, NULL)),
-     cuMemAllocPitch, CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned int element)
+     cuMemAllocPitch, CUdeviceptr *out, size_t *pitch, size_t width, size_t height,
+     unsigned int element)
 DOES(REQUIRE(address % GPU_BYTES == 0, INVALID_VALUE); struct block *block = BLOCK(address);
      if (block->pool) { block->pool->used -= block->size; }, cuMemFree, CUdeviceptr address)
 SUCCEEDS(cuPointerGetAttributes,
          unsigned int count, CUpointer_attribute *attributes, void **values, CUdeviceptr address)
 
 DOES(*pool = &default_pools[gpu], cuDeviceGetMemPool, CUmemoryPool *pool, CUdevice gpu)
-DOES(*pool = calloc(1, sizeof(**pool)), cuMemPoolCreate, CUmemoryPool *pool, const CUmemPoolProps *props)
+DOES(*pool = calloc(1, sizeof(**pool)),
+     cuMemPoolCreate, CUmemoryPool *pool, const CUmemPoolProps *props)
 DOES(memset(pool, 0xff, sizeof(*pool)), cuMemPoolDestroy, CUmemoryPool pool)
 SUCCEEDS(cuMemPoolSetAttribute, CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 DOES(*(size_t *)value = pool->reserved,
@@ -159,16 +162,19 @@ DOES(TRY(new_block(out, shape->Width * shape->Height, NULL)),
      cuArrayCreate, CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape)
 DOES(TRY(new_block(out, shape->Width * shape->Height * (shape->Depth ?: 1), NULL)),
      cuArray3DCreate, CUarray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape)
-DOES(REQUIRE(shape->Flags == 0, NOT_SUPPORTED); TRY(new_block(out, 1, NULL)), cuMipmappedArrayCreate,
+DOES(REQUIRE(shape->Flags == 0, NOT_SUPPORTED); TRY(new_block(out, 1, NULL)),
+     cuMipmappedArrayCreate,
      CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned int levels)
 DOES(needs->size = BLOCK(array)->size,
-     cuArrayGetMemoryRequirements, CUDA_ARRAY_MEMORY_REQUIREMENTS *needs, CUarray array, CUdevice gpu)
+     cuArrayGetMemoryRequirements, CUDA_ARRAY_MEMORY_REQUIREMENTS *needs, CUarray array,
+     CUdevice gpu)
 SUCCEEDS(cuArrayDestroy, CUarray array)
 SUCCEEDS(cuMipmappedArrayDestroy, CUmipmappedArray mipmap)
 
 DOES(*graph = calloc(1, sizeof(**graph)), cuGraphCreate, CUgraph *graph, unsigned int flags)
 SUCCEEDS(cuGraphDestroy, CUgraph graph)
-DOES(for (size_t i = 0; nodes && i < *count; i++) { nodes[i] = &graph->nodes[i]; } *count = graph->count,
+DOES(for (size_t i = 0; nodes && i < *count; i++) { nodes[i] = &graph->nodes[i]; }
+     *count = graph->count,
      cuGraphGetNodes, CUgraph graph, CUgraphNode *nodes, size_t *count)
 DOES(*type = node->type, cuGraphNodeGetType, CUgraphNode node, CUgraphNodeType *type)
 DOES(*out = node->allocation,
@@ -176,10 +182,13 @@ DOES(*out = node->allocation,
 DOES(*out = node->child, cuGraphChildGraphNodeGetGraph, CUgraphNode node, CUgraph *out)
 DOES(*(*out = &graph->nodes[graph->count++]) =
          ((struct CUgraphNode_st){.type = CU_GRAPH_NODE_TYPE_GRAPH, .child = child}),
-     cuGraphAddChildGraphNode, CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count,
+     cuGraphAddChildGraphNode, CUgraphNode *out, CUgraph graph, const CUgraphNode *after,
+     size_t count,
      CUgraph child)
-DOES(*out = (CUgraphExec)graph, cuGraphInstantiate, CUgraphExec *out, CUgraph graph, unsigned long long flags)
-SUCCEEDS(cuGraphExecUpdate, CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+DOES(*out = (CUgraphExec)graph,
+     cuGraphInstantiate, CUgraphExec *out, CUgraph graph, unsigned long long flags)
+SUCCEEDS(cuGraphExecUpdate, CUgraphExec executable, CUgraph graph,
+     CUgraphExecUpdateResultInfo *info)
 SUCCEEDS(cuGraphExecDestroy, CUgraphExec executable)
 DOES(*(size_t *)value = graph_pool.reserved,
      cuDeviceGetGraphMemAttribute, CUdevice gpu, CUgraphMem_attribute attribute, void *value)
