@@ -27,6 +27,7 @@ _UNSUPPORTED = (
 )
 _UNRECORDED = (
     ("cuIpcOpen* cuMem*Import* cuMulticast*", "it uses memory that belongs to another process too"),
+    ("cuCtxEnablePeerAccess", "a replay gives each GPU access to its own memory only"),
     ("cuGraphAddMem[AF]*", "a graph's own allocations cannot be given their addresses again"),
     ("cuLibraryGetManaged", "the host's writes to a managed variable are not followed"),
 )

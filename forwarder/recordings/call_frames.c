@@ -1,10 +1,23 @@
-/* Puts calls into frames (framing.py) for collector.py, faster than a program can make them. */
+/* For collector.py: puts calls into frames (framing.py), faster than a program can make them. */
 #include "../recorder/channel.h"
 
 enum { ALIGNMENT = 8, CRC_STRIDE = 8 };
 #define CRC_POLYNOMIAL 0xedb88320U
 
 EXPORT size_t cupatch_frame_calls(const char *entries, size_t size, char *frames, size_t *room);
+/* Python has no barriers, and the ring is another process's too. */
+EXPORT uint64_t cupatch_load(const _Atomic uint64_t *word);
+EXPORT void cupatch_store(_Atomic uint64_t *word, uint64_t value);
+
+uint64_t cupatch_load(const _Atomic uint64_t *word)
+{
+    return *word;
+}
+
+void cupatch_store(_Atomic uint64_t *word, uint64_t value)
+{
+    *word = value;
+}
 
 /* zlib's CRC-32. The library itself may be missing, or linked into Python. */
 static uint32_t crc_tables[CRC_STRIDE][256];

@@ -25,9 +25,8 @@ from cupatch.forwarder.recordings.reader import parse_note
 from cupatch.forwarder.recordings.writer import Writer, pieces_of
 from cupatch.forwarder.traces.framing import Process
 
-# Words of the first page.
-_WRITTEN, _READ, _READER_HAS_LEFT = 0, 8, 9
-_RING_START = 4096
+# Offsets in the shared memory.
+_WRITTEN, _READ, _READER_HAS_LEFT, _RING_START = 0, 64, 72, 4096
 _ENTRY = struct.Struct("<II")
 _DATA = struct.Struct("<QQ")
 _SKIP = 0
@@ -53,8 +52,7 @@ class _Source:
     def __init__(self, collector: Collector, pid: int, memory: int) -> None:
         self._collector, self.pid = collector, pid
         shared = memoryview(mmap.mmap(memory, 0))
-        self._words, self._ring = shared[:_RING_START].cast("Q"), shared[_RING_START:]
-        self._ring_start = ctypes.c_char.from_buffer(self._ring)
+        self._shared, self._ring = ctypes.c_char.from_buffer(shared), shared[_RING_START:]
         self._frames = ctypes.create_string_buffer(_FRAMES_BYTES)
         self._taken = 0
         self._process: Process | None = None
@@ -62,15 +60,19 @@ class _Source:
         try:
             self._path, self._file = collector.destinations.open_for(pid)
         except (OSError, OutputError):
-            self._words[_READER_HAS_LEFT] = 1
+            self._set(_READER_HAS_LEFT, 1)
             raise
         self._writer = Writer(self._file)
         self._thread = threading.Thread(target=self._write)
         self._thread.start()
 
+    def _set(self, offset: int, value: int) -> None:
+        library().cupatch_store(ctypes.byref(self._shared, offset), value)
+
     def take(self) -> bool:
         """False if there was nothing."""
-        ring, position, end = self._ring, self._taken, self._words[_WRITTEN]
+        ring, position = self._ring, self._taken
+        end = library().cupatch_load(ctypes.byref(self._shared, _WRITTEN))
         if position == end:
             return False
         frames: list[bytes] = []
@@ -86,21 +88,21 @@ class _Source:
                 self._steps.put(partial(self._writer.add_frames, b"".join(frames)))
                 frames.clear()
                 self._take_data(body)
-                self._steps.put(partial(self._words.__setitem__, _READ, position))
+                self._steps.put(partial(self._set, _READ, position))
             elif kind != _SKIP:
                 frames.append(frame(kind, body))
                 if kind != Kind.CALL:
                     self._notice(kind, bytes(body))
         self._steps.put(partial(self._writer.add_frames, b"".join(frames)))
         self._steps.put(self._file.flush)
-        self._steps.put(partial(self._words.__setitem__, _READ, position))
+        self._steps.put(partial(self._set, _READ, position))
         self._taken = position
         return True
 
     def _frame_calls(self, start: int, size: int, frames: list[bytes]) -> int:
         room = ctypes.c_size_t(len(self._frames))
         size = min(size, len(self._ring) - start)
-        entries = ctypes.byref(self._ring_start, start)
+        entries = ctypes.byref(self._shared, _RING_START + start)
         used: int = library().cupatch_frame_calls(entries, size, self._frames, room)
         frames.append(ctypes.string_at(self._frames, len(self._frames) - room.value))
         return used
@@ -129,7 +131,7 @@ class _Source:
             cause = f"{os_cause(error)}, so it holds only the calls until then"
             self._collector.fail(OutputError(self._path, cause, "Choose a place with room."))
         finally:
-            self._words[_READER_HAS_LEFT] = 1
+            self._set(_READER_HAS_LEFT, 1)
 
     def close(self) -> None:
         # Asked first, so that nothing can come between the last entry and the answer.

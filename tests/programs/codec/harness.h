@@ -46,5 +46,8 @@ static void *wrap(void *function, enum callback_kind kind)
     return unwrap(function);
 }
 
-static const struct codec_side side = {kernel_layout, all_is_pageable, NULL, never_capturing, NULL,
-                                       wrap,          unwrap};
+static const struct codec_side side = {.kernel_layout = kernel_layout,
+                                       .place_of = all_is_pageable,
+                                       .is_capturing = never_capturing,
+                                       .wrap_callback = wrap,
+                                       .unwrap_callback = unwrap};
