@@ -33,7 +33,8 @@ parser.add_argument(
 parser.add_argument(
     "parts",
     nargs="*",
-    help=f"default: {' '.join(_WITHOUT_GPU)}. On a GPU also gpt2, recording and remote ({' '.join(_REMOTE)})",
+    help=f"default: {' '.join(_WITHOUT_GPU)}. On a GPU also gpt2, recording and "
+    f"remote ({' '.join(_REMOTE)})",
 )
 arguments = parser.parse_args()
 parts = [*(arguments.parts or _WITHOUT_GPU), *(_REMOTE if "remote" in arguments.parts else [])]

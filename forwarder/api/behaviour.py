@@ -93,6 +93,7 @@ class Effect(Flag):
     DRAINS_STREAM = auto()
     ENDS_STREAM = auto()
     POINTS_AT_HANDLES = auto()
+    ONLY_ANSWERS = auto()
 
 
 class Epoch(Flag):
@@ -157,6 +158,11 @@ _EFFECTS = (
     ("cuStreamSynchronize cuStreamQuery cuCtxSynchronize cuMemcpyDtoH_v2", Effect.DRAINS_STREAM),
     ("cuStreamGetCaptureInfo* cuGraphAddNode*", Effect.POINTS_AT_HANDLES),
     ("cuStreamDestroy*", Effect.ENDS_STREAM),
+    (
+        f"{_CONSTANT} cuCtxGetDevice* cuDevicePrimaryCtxGetState cuStreamIsCapturing cuCtxGetId "
+        "cuFuncGetAttribute cuKernelGetAttribute cuOccupancyMaxActive* cuPointerGetAttribute*",
+        Effect.ONLY_ANSWERS,
+    ),
     ("cuEventElapsedTime*", Effect.SHOWS_DEVICE_WRITES),
     (
         f"{_ENDS_CONTEXT} {_UNLOADS} {_FREES}",

@@ -103,6 +103,8 @@ def _capturing(capture: Capture) -> str:
         return f"capture_array(next, {elements}, {count}, sizeof(*{pointer}->{capture.member}))"
     count = re.sub(r"(?<!sizeof\()\*\$(\w+)", r"PEEK($\1)", capture.count).replace("$", "a->")
     size = "1" if capture.parameter.pointee.name == "void" else f"sizeof(*{pointer})"
+    if count == "1":
+        return f"capture_one(next, {pointer}, {size})"
     return f"capture_array(next, {pointer}, (size_t)({count}), {size})"
 
 

@@ -3,6 +3,7 @@
 #include "clock.h"
 #include "crew.h"
 #include "descriptors.h"
+#include "unnoticed.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -61,12 +62,18 @@ bool channel_is_open(void)
     return ring != NULL;
 }
 
-static bool wait_for_room(size_t size)
+static bool has_room(size_t size)
 {
+    return !ring->reader_has_left && ring->written + size - ring->read <= RING_BYTES;
+}
+
+static __attribute__((noinline)) bool wait_for_room(size_t size)
+{
+    SCOPED_UNNOTICED;
     uint64_t last_read = 0;
     for (int idle_ms = 0; !ring->reader_has_left && idle_ms < MAX_IDLE_MS; idle_ms++) {
         uint64_t read = ring->read;
-        if (ring->written + size - read <= RING_BYTES) {
+        if (has_room(size)) {
             return true;
         }
         idle_ms = read == last_read ? idle_ms : 0;
@@ -88,10 +95,10 @@ static struct entry_header *next_entry(void)
     return (struct entry_header *)(ring->bytes + (ring->written % RING_BYTES));
 }
 
-static void commit(void)
+void channel_commit(size_t size)
 {
-    atomic_store_explicit(&ring->written, ring->written + whole_size(next_entry()->size),
-                          memory_order_release);
+    next_entry()->size = (uint32_t)size;
+    atomic_store_explicit(&ring->written, ring->written + whole_size(size), memory_order_release);
     /* The ring is larger than any cache, and the next unlock would wait for each miss. */
     for (size_t ahead = PREFETCH_BYTES / 2; ahead < PREFETCH_BYTES; ahead += CACHE_LINE_BYTES) {
         __builtin_prefetch((const char *)next_entry() + ahead, 1);
@@ -99,18 +106,19 @@ static void commit(void)
 }
 
 /* An entry never wraps round. */
-static char *reserve(enum entry_kind kind, size_t size)
+char *channel_reserve(enum entry_kind kind, size_t size)
 {
     size_t left = ring ? RING_BYTES - (ring->written % RING_BYTES) : 0;
     bool must_skip = whole_size(size) > left;
-    if (!ring || !wait_for_room(whole_size(size) + (must_skip ? left : 0))) {
+    size_t needed = whole_size(size) + (must_skip ? left : 0);
+    if (!ring || !(has_room(needed) || wait_for_room(needed))) {
         return NULL;
     }
     if (must_skip) {
-        *next_entry() = (struct entry_header){(uint32_t)(left - whole_size(0)), ENTRY_SKIP};
-        commit();
+        next_entry()->kind = ENTRY_SKIP;
+        channel_commit(left - whole_size(0));
     }
-    *next_entry() = (struct entry_header){(uint32_t)size, kind};
+    next_entry()->kind = kind;
     return (char *)(next_entry() + 1);
 }
 
@@ -120,12 +128,12 @@ bool channel_put(enum entry_kind kind, const struct entry_part *parts, size_t co
     for (size_t i = 0; i < count; i++) {
         size += parts[i].size;
     }
-    char *next = size <= MAX_ENTRY_BYTES ? reserve(kind, size) : NULL;
+    char *next = size <= MAX_ENTRY_BYTES ? channel_reserve(kind, size) : NULL;
     if (next) {
         for (size_t i = 0; i < count; i++) {
             next = mempcpy(next, parts[i].bytes, parts[i].size);
         }
-        commit();
+        channel_commit(size);
     }
     return size <= MAX_ENTRY_BYTES;
 }
@@ -150,11 +158,11 @@ void channel_put_data(enum data_role role, uint64_t place, const struct box *box
     for (size_t start = 0; start < total; start += DATA_BYTES) {
         uint64_t header[] = {role, place + (is_address ? start : 0)};
         size_t size = smaller(total - start, DATA_BYTES);
-        char *body = reserve(ENTRY_DATA, sizeof(header) + size);
+        char *body = channel_reserve(ENTRY_DATA, sizeof(header) + size);
         if (!body) {
             return;
         }
         pack(mempcpy(body, header, sizeof(header)), box, start, start + size);
-        commit();
+        channel_commit(sizeof(header) + size);
     }
 }

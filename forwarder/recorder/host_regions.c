@@ -114,7 +114,10 @@ enum memory_place host_regions_place(uintptr_t address)
     if (region && region->kind != REGION_BORROWED) {
         return region->kind == REGION_MANAGED ? PLACE_DEVICE : PLACE_HOST;
     }
-    return memory_type(address) == 0 ? PLACE_PAGEABLE : PLACE_DEVICE;
+    /* The driver does not know a graph's own allocation until the graph runs. */
+    char byte;
+    return memory_type(address) == 0 && own_memory_read(&byte, address, 1) ? PLACE_PAGEABLE
+                                                                           : PLACE_DEVICE;
 }
 
 void host_regions_borrow(uintptr_t start, size_t size)

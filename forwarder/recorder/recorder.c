@@ -11,6 +11,7 @@
 #include "unnoticed.h"
 #include "zones.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
@@ -31,6 +32,16 @@ struct call {
     struct touches touches;
 };
 
+/* As recordings/framing.py describes it. */
+struct call_header {
+    uint32_t thread;
+    uint32_t is_replayed;
+    uint32_t description_size;
+    uint32_t request_size;
+    uint32_t outputs_size;
+    uint32_t kernel_arguments_size;
+};
+
 bool recorder_is_on;
 const struct route_table *recorder_table;
 
@@ -39,7 +50,7 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 /* Held across a call, so that calls are recorded in the order in which the driver saw them. */
 static pthread_mutex_t order_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct {
-    bool has_opened;
+    atomic_bool has_opened;
     bool has_begun_capture;
     bool has_stopped_draining;
     void *codes[DESCRIBED_FUNCTION_COUNT];
@@ -274,6 +285,12 @@ static void note_shortfall(const struct call *call, const char *reason)
     }
 }
 
+static uint32_t own_thread_id(void)
+{
+    thread_id = thread_id ? thread_id : (uint32_t)syscall(SYS_gettid);
+    return thread_id;
+}
+
 static void commit(struct call *call)
 {
     SCOPED_BUFFER(outputs);
@@ -307,17 +324,16 @@ static void commit(struct call *call)
         }
         touches_record(&call->touches, DATA_DEVICE_WRITE);
     }
-    thread_id = thread_id ? thread_id : (uint32_t)syscall(SYS_gettid);
-    uint32_t header[] = {thread_id,
-                         has_request,
-                         (uint32_t)size,
-                         has_request ? (uint32_t)call->request.size : 0,
-                         has_request ? (uint32_t)outputs.size : 0,
-                         (uint32_t)kernel_arguments.size};
-    struct entry_part parts[] = {{header, sizeof(header)},
+    struct call_header header = {own_thread_id(),
+                                 has_request,
+                                 (uint32_t)size,
+                                 has_request ? (uint32_t)call->request.size : 0,
+                                 has_request ? (uint32_t)outputs.size : 0,
+                                 (uint32_t)kernel_arguments.size};
+    struct entry_part parts[] = {{&header, sizeof(header)},
                                  {description, size},
-                                 {call->request.data, header[3]},
-                                 {outputs.data, header[4]},
+                                 {call->request.data, header.request_size},
+                                 {outputs.data, header.outputs_size},
                                  {kernel_arguments.data, kernel_arguments.size}};
     if (!channel_put(ENTRY_CALL, parts, ARRAY_LENGTH(parts))) {
         recorder_note(call->function, REPLAY_STOPS, "its arguments are over 16 MiB");
@@ -357,7 +373,27 @@ static void make_call(struct call *call, void *code)
     }
 }
 
-CUresult recorder_call(const struct route *route, void *code, void *arguments)
+/* Nine in ten of a framework's calls are these. */
+static CUresult record_answer(uint32_t function, void *code, void *arguments)
+{
+    struct trace_record record = {.start = quick_clock_ns()};
+    CUresult result = call_invokers[function](code, arguments);
+    record.end = quick_clock_ns();
+    record.result = (int32_t)result;
+    struct call_header header = {.thread = own_thread_id()};
+    SCOPED_LOCK(&lock);
+    char *entry = channel_reserve(ENTRY_CALL, sizeof(header) + MAX_DESCRIPTION_BYTES);
+    if (entry) {
+        header.description_size =
+            (uint32_t)trace_describe(entry + sizeof(header), function, arguments, 0, record);
+        memcpy(entry, &header, sizeof(header));
+        channel_commit(sizeof(header) + header.description_size);
+    }
+    return result;
+}
+
+static __attribute__((noinline)) CUresult record_fully(const struct route *route, void *code,
+                                                       void *arguments)
 {
     SCOPED_UNNOTICED;
     struct call call;
@@ -383,6 +419,13 @@ CUresult recorder_call(const struct route *route, void *code, void *arguments)
     }
     call_deinit(&call);
     return call.result;
+}
+
+CUresult recorder_call(const struct route *route, void *code, void *arguments)
+{
+    return state.has_opened && call_table[route->function].effects & EFFECT_ONLY_ANSWERS
+               ? record_answer(route->function, code, arguments)
+               : record_fully(route, code, arguments);
 }
 
 CUresult recorder_add_call(uint32_t function, void *arguments)

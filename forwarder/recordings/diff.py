@@ -22,9 +22,8 @@ from cupatch.forwarder.traces.values import Address, Value
 
 # Where Linux and the driver put things. Few other numbers are in this range.
 _ADDRESSES = range(1 << 44, 1 << 48)
-_PLAIN_TYPE = re.compile(
-    r"((un)?signed|const|char|short|int|long|float|double|bool|__half|__nv_bfloat16| )+$|.*\*[a-z ]*$"
-)
+_SCALAR_WORDS = "unsigned|signed|const|char|short|int|long|float|double|bool|__half|__nv_bfloat16"
+_PLAIN_TYPE = re.compile(rf"({_SCALAR_WORDS}| )+$|.*\*[a-z_ ]*$")
 _DATA_NAMES = {
     Role.IMAGE: "the module image",
     Role.COPY_SOURCE: "the data sent",

@@ -138,4 +138,5 @@ class _Resolver:
 
 
 def _use_after_free(name: str, freed: Allocation, address: int) -> str:
-    return f"use after free: {name} points at {freed.place(address)}, which call {freed.freed_by} freed"
+    place = freed.place(address)
+    return f"use after free: {name} points at {place}, which call {freed.freed_by} freed"

@@ -4,10 +4,7 @@
 
 enum { MAX_ELEMENTS = 8, MAX_SINGLE_BYTES = 256, ALIGNMENT = 4 };
 
-static THREAD_LOCAL struct {
-    uintptr_t low;
-    uintptr_t high;
-} stack;
+THREAD_LOCAL struct stack_extent capture_stack;
 
 static void find_stack(void)
 {
@@ -18,31 +15,16 @@ static void find_stack(void)
         pthread_attr_getstack(&attributes, &low, &size);
         pthread_attr_destroy(&attributes);
     }
-    stack.low = (uintptr_t)low;
-    stack.high = stack.low + size;
-}
-
-/* Most pointers lead into the callers' frames, which need no system call to be read safely. */
-static bool is_in_live_frames(const void *start, size_t size)
-{
-    if (stack.high == 0) {
-        find_stack();
-    }
-    uintptr_t here = (uintptr_t)__builtin_frame_address(0);
-    return here >= stack.low && lies_within((uintptr_t)start, size, here, stack.high);
+    capture_stack = (struct stack_extent){(uintptr_t)low, (uintptr_t)low + size};
 }
 
 bool capture_read(void *destination, const void *source, size_t size)
 {
-    if (source && is_in_live_frames(source, size)) {
-        /* Nearly all are one of these, for which a call to memcpy would be the main cost. */
-        if (size == sizeof(uint32_t)) {
-            memcpy(destination, source, sizeof(uint32_t));
-        } else if (size == sizeof(uint64_t)) {
-            memcpy(destination, source, sizeof(uint64_t));
-        } else {
-            memcpy(destination, source, size);
-        }
+    if (capture_stack.high == 0) {
+        find_stack();
+    }
+    if (capture_is_in_live_frames(source, size)) {
+        memcpy(destination, source, size);
         return true;
     }
     return source && own_memory_read(destination, (uintptr_t)source, size);

@@ -6,6 +6,20 @@
 #include "codec_families.h"
 #include "trace_format.h"
 
+/* The calling thread's; empty until its first capture_read. */
+extern THREAD_LOCAL struct stack_extent {
+    uintptr_t low;
+    uintptr_t high;
+} capture_stack;
+
+/* Most pointers lead into the callers' frames, which need no system call to be read safely. */
+static inline bool capture_is_in_live_frames(const void *start, size_t size)
+{
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+    return here >= capture_stack.low &&
+           lies_within((uintptr_t)start, size, here, capture_stack.high);
+}
+
 /* False if the memory cannot be read. */
 bool capture_read(void *destination, const void *source, size_t size);
 
@@ -26,5 +40,18 @@ size_t capture_string(char *destination, const char *text, size_t capacity);
 /* Each appends at most MAX_CAPTURE_BYTES, and returns the new end. */
 char *capture_array(char *next, const void *elements, size_t count, size_t size);
 char *capture_text(char *next, const char *text);
+
+/* The usual case of capture_array, compiled in place for a size that is known. */
+static inline char *capture_one(char *next, const void *element, size_t size)
+{
+    uint32_t prefix = (uint32_t)size;
+    if ((size != sizeof(uint32_t) && size != sizeof(uint64_t)) ||
+        !capture_is_in_live_frames(element, size)) {
+        return capture_array(next, element, 1, size);
+    }
+    memcpy(next, &prefix, sizeof(prefix));
+    memcpy(next + sizeof(prefix), element, size);
+    return next + sizeof(prefix) + size;
+}
 
 #endif

@@ -90,11 +90,5 @@ CUresult tap_call(const struct route *route, void *arguments)
     if (tap_own_calls > 0) {
         return tap_call_backend(route, arguments);
     }
-    struct traced_call traced;
-    if (!trace_is_on() || !trace_begin(&traced, route, arguments)) {
-        return hooks_call(route, arguments);
-    }
-    CUresult result = hooks_call(route, arguments);
-    trace_end(&traced, result);
-    return result;
+    return trace_is_on() ? trace_call(route, arguments) : hooks_call(route, arguments);
 }

@@ -1,13 +1,14 @@
 #include "trace.h"
 
-#include "codec.h"
+#include "backend.h"
+#include "calls.h"
 #include "functions.h"
 #include "guard.h"
+#include "hooks.h"
 #include "kernel_names.h"
 #include "quick_clock.h"
+#include "recorder.h"
 #include "trace_writer.h"
-
-enum { WORD_BYTES = 8 };
 
 atomic_bool trace_enabled;
 
@@ -64,7 +65,8 @@ bool trace_wants(uint32_t function)
 
 static uint16_t words_until(const struct trace_record *record, const char *end)
 {
-    return (uint16_t)((size_t)(end - (const char *)record + WORD_BYTES - 1) / WORD_BYTES);
+    return (uint16_t)((size_t)(end - (const char *)record + TRACE_WORD_BYTES - 1) /
+                      TRACE_WORD_BYTES);
 }
 
 static char *write_arguments(struct traced_call *call, const struct tap_description *description)
@@ -91,7 +93,7 @@ bool trace_begin(struct traced_call *call, const struct route *route, const void
         return false;
     }
     /* Two more words: one for a kernel's name, and one to round up. */
-    size_t room = sizeof(struct trace_record) + ((size_t)2 * WORD_BYTES);
+    size_t room = sizeof(struct trace_record) + ((size_t)2 * TRACE_WORD_BYTES);
     size_t captures = arguments ? tap_table[function].captures : 0;
     room += (arguments ? tap_table[function].arguments_size : 0) + (captures * MAX_CAPTURE_BYTES);
     *call = (struct traced_call){route, arguments, writer_reserve(route, room), NULL, NULL};
@@ -107,7 +109,7 @@ bool trace_begin(struct traced_call *call, const struct route *route, const void
     record->function = (uint16_t)function;
     record->start = quick_clock_ns();
     /* Calls from a callback come after all that this one may need. */
-    __atomic_store_n(&record->words, (uint16_t)(room / WORD_BYTES), __ATOMIC_RELEASE);
+    __atomic_store_n(&record->words, (uint16_t)(room / TRACE_WORD_BYTES), __ATOMIC_RELEASE);
     writer_begin(record);
     return true;
 }
@@ -126,4 +128,20 @@ void trace_end(const struct traced_call *call, CUresult result)
     record->result = (int32_t)result;
     __atomic_store_n(&record->end, end, __ATOMIC_RELEASE);
     writer_end(record, words_until(record, next), keeps_only_failures && result == CUDA_SUCCESS);
+}
+
+__attribute__((flatten)) CUresult trace_call(const struct route *route, void *arguments)
+{
+    struct traced_call traced;
+    if (!trace_begin(&traced, route, arguments)) {
+        return hooks_call(route, arguments);
+    }
+    /* Nine in ten of a framework's calls are queries, in which no other part has an interest. */
+    bool goes_straight = call_table[route->function].effects & EFFECT_ONLY_ANSWERS &&
+                         !recorder_is_on && !hooks_want(route->function);
+    void *code = goes_straight ? backend_code(route) : NULL;
+    CUresult result =
+        code ? call_invokers[route->function](code, arguments) : hooks_call(route, arguments);
+    trace_end(&traced, result);
+    return result;
 }

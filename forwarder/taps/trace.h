@@ -30,6 +30,9 @@ void trace_restart_in_child(void);
 
 bool trace_wants(uint32_t function);
 
+/* Traces a call on its way to the hooks. */
+CUresult trace_call(const struct route *route, void *arguments);
+
 /* `arguments` is NULL for a function of unknown signature. False if the call is not traced. */
 bool trace_begin(struct traced_call *call, const struct route *route, const void *arguments);
 void trace_end(const struct traced_call *call, CUresult result);

@@ -13,7 +13,7 @@
 
 enum { MIN_CHUNK_BYTES = 1 << 13, MIN_SPARE_BYTES = 1 << 15, MAX_CHUNK_BYTES = 1 << 20 };
 /* Linux 5.14; before that, each page faults when it is first written. */
-enum { POPULATE_WRITE = 23 };
+enum { POPULATE_WRITE = 23, POPULATE_STEP_BYTES = 1 << 16 };
 
 static const char *file_path; /* NULL while none is open */
 static unsigned int openings;
@@ -85,7 +85,10 @@ static bool append_chunk(struct chunk *chunk, size_t size)
 
 static void populate(const struct chunk *chunk)
 {
-    madvise(chunk->start, (size_t)(chunk->end - chunk->start), POPULATE_WRITE);
+    /* In steps, since the program's own mmap and brk wait for each. */
+    for (char *next = chunk->start; next < chunk->end; next += POPULATE_STEP_BYTES) {
+        madvise(next, smaller(POPULATE_STEP_BYTES, (size_t)(chunk->end - next)), POPULATE_WRITE);
+    }
 }
 
 void trace_file_leave(struct chunk *chunk)

@@ -12,22 +12,13 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-enum { WORD_BYTES = 8 };
-
-/* Where one thread's records go, or the names. */
-struct place {
-    unsigned int generation;
-    unsigned int open_records;
-    struct chunk chunk;
-};
-
 static struct output output;
 static bool has_exact_path;
 static enum { UNOPENED, FILE_OPEN, SOCKET_OPEN, STOPPED } state;
-static atomic_uint generation = 1;
+atomic_uint writer_current_generation = 1;
 static struct place names;
 static pthread_key_t thread_end_key;
-static THREAD_LOCAL struct place own;
+THREAD_LOCAL struct place writer_own_place;
 
 static uint32_t thread_id(void)
 {
@@ -69,7 +60,7 @@ void writer_close(void)
     }
     trace_file_close();
     state = STOPPED;
-    generation++;
+    writer_current_generation++;
 }
 
 bool writer_restart_in_child(void)
@@ -78,11 +69,6 @@ bool writer_restart_in_child(void)
     trace_file_restart_in_child();
     state = has_exact_path ? STOPPED : UNOPENED;
     return !has_exact_path;
-}
-
-unsigned int writer_generation(void)
-{
-    return generation;
 }
 
 static void give_up(void)
@@ -135,19 +121,14 @@ static void open_output(const struct route *route)
 static bool renew_chunk(struct place *place, uint32_t thread, size_t room)
 {
     leave_chunk(place);
-    place->chunk.total_size = place->generation == generation ? place->chunk.total_size : 0;
+    place->chunk.total_size =
+        place->generation == writer_generation() ? place->chunk.total_size : 0;
     if (!trace_file_renew(&place->chunk, thread, room)) {
         give_up();
         return false;
     }
-    place->generation = generation;
+    place->generation = writer_generation();
     return true;
-}
-
-static bool has_room(const struct place *place, size_t size)
-{
-    return place->generation == atomic_load_explicit(&generation, memory_order_relaxed) &&
-           size <= (size_t)(place->chunk.end - place->chunk.next);
 }
 
 void writer_name(enum trace_name_kind kind, uint32_t number, const char *text)
@@ -161,70 +142,35 @@ void writer_name(enum trace_name_kind kind, uint32_t number, const char *text)
     if (state == SOCKET_OPEN && !trace_socket_send(0, name, size, false)) {
         give_up();
     }
-    if (state == FILE_OPEN && (has_room(&names, size) || renew_chunk(&names, 0, size))) {
+    if (state == FILE_OPEN && (writer_has_room(&names, size) || renew_chunk(&names, 0, size))) {
         memcpy(names.chunk.next, name, size);
         names.chunk.next += size;
     }
     free(name);
 }
 
-static struct trace_record *reserve_slowly(const struct route *route, size_t size)
+struct trace_record *writer_reserve_slowly(const struct route *route, size_t size)
 {
     SCOPED_GUARD;
     if (state == UNOPENED) {
         open_output(route);
     }
     if (state == SOCKET_OPEN) {
-        leave_chunk(&own);
+        leave_chunk(&writer_own_place);
         return calloc(1, size);
     }
-    if (state != FILE_OPEN || !renew_chunk(&own, thread_id(), size)) {
+    if (state != FILE_OPEN || !renew_chunk(&writer_own_place, thread_id(), size)) {
         return NULL;
     }
-    pthread_setspecific(thread_end_key, &own);
-    return (struct trace_record *)own.chunk.next;
+    pthread_setspecific(thread_end_key, &writer_own_place);
+    return (struct trace_record *)writer_own_place.chunk.next;
 }
 
-struct trace_record *writer_reserve(const struct route *route, size_t size)
-{
-    return has_room(&own, size) ? (struct trace_record *)own.chunk.next
-                                : reserve_slowly(route, size);
-}
-
-static void send_record(const struct trace_record *record, bool has_ended)
+void writer_send(const struct trace_record *record, bool has_ended)
 {
     SCOPED_GUARD;
-    size_t size = (size_t)record->words * WORD_BYTES;
+    size_t size = (size_t)record->words * TRACE_WORD_BYTES;
     if (state == SOCKET_OPEN && !trace_socket_send(thread_id(), record, size, has_ended)) {
         give_up();
-    }
-}
-
-void writer_begin(struct trace_record *record)
-{
-    if ((char *)record == own.chunk.next) {
-        own.chunk.next += (size_t)record->words * WORD_BYTES;
-        own.open_records++;
-    } else {
-        send_record(record, false);
-    }
-}
-
-void writer_end(struct trace_record *record, uint16_t used_words, bool may_drop)
-{
-    if (own.open_records == 0) {
-        record->words = used_words;
-        send_record(record, true);
-        free(record);
-        return;
-    }
-    own.open_records--;
-    /* Otherwise, calls from a callback have been put after it. */
-    if ((char *)record + ((size_t)record->words * WORD_BYTES) == own.chunk.next) {
-        __atomic_store_n(&record->words, may_drop ? 0 : used_words, __ATOMIC_RELEASE);
-        own.chunk.next = (char *)record + ((size_t)record->words * WORD_BYTES);
-        if (may_drop) {
-            memset(record, 0, (size_t)used_words * WORD_BYTES);
-        }
     }
 }

@@ -30,6 +30,8 @@ enum call_effect {
     EFFECT_ENDS_STREAM = 1 << 14,
     /* It hands out a pointer to the driver's own list of handles. */
     EFFECT_POINTS_AT_HANDLES = 1 << 15,
+    /* It changes nothing and gives no handle, so a replay needs nothing of it. */
+    EFFECT_ONLY_ANSWERS = 1 << 16,
 };
 
 /* What the client has learnt from a call holds until an epoch that it depends on moves on. */

@@ -18,7 +18,8 @@ def calls_of(path, function):
 
 
 def rewrite(source, destination, change_frame=lambda kind, body: body, change_data=None):
-    """`change_frame` takes a kind and a body, and returns None to drop it; `change_data` a role and a bytearray."""
+    """`change_frame` takes a kind and a body, and returns a body or None. `change_data` takes a
+    role and a bytearray."""
     recording = Recording(str(source))
     with open(source, "rb") as old, open(destination, "wb") as new:
         writer = Writer(new)
