@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cupatch.forwarder.api import tracing
+from cupatch.forwarder.api import behaviour, tracing
 from cupatch.forwarder.api.description import Function
 from cupatch.forwarder.api.tracing import Capture
 from cupatch.forwarder.generate.calls import parameter_list
@@ -20,13 +20,16 @@ def _typed(functions: Sequence[Function]) -> list[Function]:
 
 
 def source(functions: Sequence[Function]) -> str:
-    lines = ['#include "call_arguments.h"', '#include "capture.h"', '#include "tap.h"']
+    lines = ['#include "answers.h"', '#include "call_arguments.h"', '#include "capture.h"']
     rows = []
     for function in _typed(functions):
         name = function.name
         inputs = [capture for capture in tracing.captures(function) if not capture.is_output]
         outputs = [capture for capture in tracing.captures(function) if capture.is_output]
-        lines += [*_entry(function), *_capturer("inputs", name, inputs)]
+        lines += [
+            *_entry(function, "tap", "tap_call(tap_route, &a)"),
+            *_capturer("inputs", name, inputs),
+        ]
         lines += _capturer("outputs", name, outputs)
         lines.append(f'_Static_assert({len(inputs) + len(outputs)} <= MAX_CAPTURES, "");')
         size = f"sizeof(struct arguments_{name})" if function.prototype.parameters else "0"
@@ -35,23 +38,31 @@ def source(functions: Sequence[Function]) -> str:
             f"inputs_{name}" if inputs else "NULL",
             f"outputs_{name}" if outputs else "NULL",
         )
-        rows.append(
-            f"    [FUNCTION_{name}] = {{(void *)tap_{name}, "
-            f"{', '.join(capturers)}, "
-            f"{size}, {len(inputs) + len(outputs)}, {kernel}, FUNCTION_{function.plain_name}}},"
+        members = (
+            f"(void *)tap_{name}, {', '.join(capturers)}, {size}, {len(inputs) + len(outputs)}, "
+            f"{kernel}, FUNCTION_{function.plain_name}"
         )
+        short_entry = "NULL"
+        if behaviour.Effect.ONLY_ANSWERS in behaviour.effects(
+            function.plain_name, function.category
+        ):
+            description = f"(struct tap_description){{{members}, NULL}}"
+            call = f"tap_answer(FUNCTION_{name}, &a, {description}, invoke_{name})"
+            lines += [*_invoker(function), *_entry(function, "answer", call)]
+            short_entry = f"(void *)answer_{name}"
+        rows.append(f"    [FUNCTION_{name}] = {{{members}, {short_entry}}},")
     table = ["const struct tap_description tap_table[DESCRIBED_FUNCTION_COUNT] = {", *rows, "};"]
     return "\n".join([*lines, *table, ""])
 
 
-def _entry(function: Function) -> list[str]:
+def _entry(function: Function, prefix: str, call: str) -> list[str]:
     name = function.name
     names = [parameter.name for parameter in function.prototype.parameters]
     return [
-        f"static CUresult tap_{name}({parameter_list(function)})",
+        f"static CUresult {prefix}_{name}({parameter_list(function)})",
         "{",
         f"    struct arguments_{name} a = {{{', '.join(names) or '0'}}};",
-        "    return tap_call(tap_route, &a);",
+        f"    return {call};",
         "}",
     ]
 

@@ -95,7 +95,7 @@ static struct entry_header *next_entry(void)
     return (struct entry_header *)(ring->bytes + (ring->written % RING_BYTES));
 }
 
-void channel_commit(size_t size)
+static void commit(size_t size)
 {
     next_entry()->size = (uint32_t)size;
     atomic_store_explicit(&ring->written, ring->written + whole_size(size), memory_order_release);
@@ -106,7 +106,7 @@ void channel_commit(size_t size)
 }
 
 /* An entry never wraps round. */
-char *channel_reserve(enum entry_kind kind, size_t size)
+static char *reserve(enum entry_kind kind, size_t size)
 {
     size_t left = ring ? RING_BYTES - (ring->written % RING_BYTES) : 0;
     bool must_skip = whole_size(size) > left;
@@ -116,7 +116,7 @@ char *channel_reserve(enum entry_kind kind, size_t size)
     }
     if (must_skip) {
         next_entry()->kind = ENTRY_SKIP;
-        channel_commit(left - whole_size(0));
+        commit(left - whole_size(0));
     }
     next_entry()->kind = kind;
     return (char *)(next_entry() + 1);
@@ -128,12 +128,12 @@ bool channel_put(enum entry_kind kind, const struct entry_part *parts, size_t co
     for (size_t i = 0; i < count; i++) {
         size += parts[i].size;
     }
-    char *next = size <= MAX_ENTRY_BYTES ? channel_reserve(kind, size) : NULL;
+    char *next = size <= MAX_ENTRY_BYTES ? reserve(kind, size) : NULL;
     if (next) {
         for (size_t i = 0; i < count; i++) {
             next = mempcpy(next, parts[i].bytes, parts[i].size);
         }
-        channel_commit(size);
+        commit(size);
     }
     return size <= MAX_ENTRY_BYTES;
 }
@@ -158,11 +158,11 @@ void channel_put_data(enum data_role role, uint64_t place, const struct box *box
     for (size_t start = 0; start < total; start += DATA_BYTES) {
         uint64_t header[] = {role, place + (is_address ? start : 0)};
         size_t size = smaller(total - start, DATA_BYTES);
-        char *body = channel_reserve(ENTRY_DATA, sizeof(header) + size);
+        char *body = reserve(ENTRY_DATA, sizeof(header) + size);
         if (!body) {
             return;
         }
         pack(mempcpy(body, header, sizeof(header)), box, start, start + size);
-        channel_commit(sizeof(header) + size);
+        commit(sizeof(header) + size);
     }
 }

@@ -32,10 +32,6 @@ bool channel_open(const char *socket_path);
 void channel_forget(void);
 bool channel_is_open(void);
 
-/* For an entry that is made in place. NULL if the channel has failed. */
-char *channel_reserve(enum entry_kind kind, size_t max_size);
-void channel_commit(size_t size);
-
 /* False if it is too large. */
 bool channel_put(enum entry_kind kind, const struct entry_part *parts, size_t count);
 /* `place` is an address, which moves on with the bytes, or else names the data within its call. */

@@ -11,11 +11,11 @@
 #include "unnoticed.h"
 #include "zones.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
 #define MAX_ORDER_WAIT SECOND
+#define MAX_SPIN_TIME (20 * MILLISECOND)
 #define MAX_DRAIN_TIME (10 * SECOND)
 enum { MAX_DESCRIPTION_BYTES = 512 + (MAX_CAPTURES * MAX_CAPTURE_BYTES) };
 
@@ -43,6 +43,7 @@ struct call_header {
 };
 
 bool recorder_is_on;
+atomic_bool recorder_has_opened;
 const struct route_table *recorder_table;
 
 static char socket_path[128];
@@ -50,7 +51,6 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 /* Held across a call, so that calls are recorded in the order in which the driver saw them. */
 static pthread_mutex_t order_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct {
-    atomic_bool has_opened;
     bool has_begun_capture;
     bool has_stopped_draining;
     void *codes[DESCRIBED_FUNCTION_COUNT];
@@ -71,6 +71,7 @@ void recorder_restart_in_child(void)
     memcpy((void *)&lock, &fresh, sizeof(fresh));
     memcpy((void *)&order_lock, &fresh, sizeof(fresh));
     memset(&state, 0, sizeof(state));
+    recorder_has_opened = false;
     thread_id = 0;
     channel_forget();
     kernels_restart_in_child();
@@ -139,13 +140,13 @@ static bool open_once(const struct route *route)
         recorder_table = route->table;
         memset((void *)state.codes, 0, sizeof(state.codes));
     }
-    if (!state.has_opened && channel_open(socket_path)) {
+    if (!recorder_has_opened && channel_open(socket_path)) {
         struct trace_header header = trace_make_header(sizeof(header) + trace_schema_size, NULL);
         channel_put(
             ENTRY_HEADER,
             (struct entry_part[]){{&header, sizeof(header)}, {trace_schema, trace_schema_size}}, 2);
     }
-    state.has_opened = true;
+    recorder_has_opened = true;
     return channel_is_open();
 }
 
@@ -217,7 +218,7 @@ static void drain(const struct call *call)
                 "it uses host memory, and has run for 10 seconds or waits for the program");
             return;
         }
-        if (waited > MILLISECOND) {
+        if (waited > MAX_SPIN_TIME) {
             sleep_ns(waited / 16);
         }
     }
@@ -373,27 +374,14 @@ static void make_call(struct call *call, void *code)
     }
 }
 
-/* Nine in ten of a framework's calls are these. */
-static CUresult record_answer(uint32_t function, void *code, void *arguments)
+void recorder_put_answer(const struct trace_record *record, size_t size)
 {
-    struct trace_record record = {.start = quick_clock_ns()};
-    CUresult result = call_invokers[function](code, arguments);
-    record.end = quick_clock_ns();
-    record.result = (int32_t)result;
-    struct call_header header = {.thread = own_thread_id()};
+    struct call_header header = {.thread = own_thread_id(), .description_size = (uint32_t)size};
     SCOPED_LOCK(&lock);
-    char *entry = channel_reserve(ENTRY_CALL, sizeof(header) + MAX_DESCRIPTION_BYTES);
-    if (entry) {
-        header.description_size =
-            (uint32_t)trace_describe(entry + sizeof(header), function, arguments, 0, record);
-        memcpy(entry, &header, sizeof(header));
-        channel_commit(sizeof(header) + header.description_size);
-    }
-    return result;
+    channel_put(ENTRY_CALL, (struct entry_part[]){{&header, sizeof(header)}, {record, size}}, 2);
 }
 
-static __attribute__((noinline)) CUresult record_fully(const struct route *route, void *code,
-                                                       void *arguments)
+CUresult recorder_call(const struct route *route, void *code, void *arguments)
 {
     SCOPED_UNNOTICED;
     struct call call;
@@ -419,13 +407,6 @@ static __attribute__((noinline)) CUresult record_fully(const struct route *route
     }
     call_deinit(&call);
     return call.result;
-}
-
-CUresult recorder_call(const struct route *route, void *code, void *arguments)
-{
-    return state.has_opened && call_table[route->function].effects & EFFECT_ONLY_ANSWERS
-               ? record_answer(route->function, code, arguments)
-               : record_fully(route, code, arguments);
 }
 
 CUresult recorder_add_call(uint32_t function, void *arguments)

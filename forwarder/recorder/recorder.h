@@ -6,7 +6,10 @@
 #include "tap.h"
 #include "trace_format.h"
 
+#include <stdatomic.h>
+
 extern bool recorder_is_on;
+extern atomic_bool recorder_has_opened;
 
 void recorder_init(const char *path);
 /* Call from the client's constructor. */
@@ -14,6 +17,8 @@ void recorder_steer_addresses(void);
 void recorder_restart_in_child(void);
 
 CUresult recorder_call(const struct route *route, void *code, void *arguments);
+/* For a call that a replay needs nothing of, once the recorder has opened. */
+void recorder_put_answer(const struct trace_record *record, size_t size);
 /* For a function of unknown signature, after the call. */
 void recorder_unknown_call(const struct route *route, int64_t start, CUresult result);
 

@@ -8,7 +8,7 @@
 #include <errno.h>
 #include <search.h>
 
-enum { MAX_NAME_BYTES = 1 << 15 };
+enum { MAX_NAME_BYTES = 1 << 15, RECENT_KERNELS = 1 << 10 };
 
 struct name {
     const char *text;
@@ -26,6 +26,8 @@ struct kernel {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *names;
 static void *kernels;
+/* A walk of the tree misses the cache at each level. */
+static struct kernel *recent[RECENT_KERNELS];
 static uint32_t name_count;
 static uint64_t unloads;
 static THREAD_LOCAL CUfunction last_accepted;
@@ -94,13 +96,24 @@ void kernel_names_observe(uint32_t function, const void *arguments)
     }
 }
 
+static struct kernel *find(CUfunction handle)
+{
+    struct kernel **place =
+        &recent[((uintptr_t)handle * 0x9e3779b97f4a7c15U >> 32) % RECENT_KERNELS];
+    if (!*place || (*place)->handle != handle) {
+        struct kernel **node =
+            (struct kernel **)tfind(&(struct kernel){.handle = handle}, &kernels, compare_kernels);
+        *place = node ? *node : NULL;
+    }
+    return *place;
+}
+
 uint32_t kernel_name_known(CUfunction kernel, bool *is_current)
 {
     pthread_mutex_lock(&lock);
-    struct kernel **node =
-        (struct kernel **)tfind(&(struct kernel){.handle = kernel}, &kernels, compare_kernels);
-    *is_current = node && (*node)->known_since == unloads;
-    struct name *name = node ? (*node)->name : NULL;
+    const struct kernel *found = find(kernel);
+    *is_current = found && found->known_since == unloads;
+    struct name *name = found ? found->name : NULL;
     pthread_mutex_unlock(&lock);
     unsigned int generation = writer_generation();
     /* Two threads may both write it, so that neither's launch comes before its name. */
@@ -125,4 +138,5 @@ void kernel_names_restart_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
     names = kernels = NULL;
+    memset((void *)recent, 0, sizeof(recent));
 }

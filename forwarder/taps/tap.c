@@ -49,6 +49,13 @@ void *tap_entry_for(const struct route *route)
     if (route->function >= DESCRIBED_FUNCTION_COUNT || !tap_table[route->function].entry) {
         return recorder_is_on || trace_wants(route->function) ? (void *)tap_unknown : NULL;
     }
+    bool is_only_traced =
+        !recorder_is_on && trace_wants(route->function) && trace_keeps_successes();
+    bool is_only_recorded = recorder_is_on && !trace_wants(route->function);
+    if (tap_table[route->function].short_entry && (is_only_traced || is_only_recorded) &&
+        !hooks_want(route->function)) {
+        return tap_table[route->function].short_entry;
+    }
     bool is_wanted = recorder_is_on || trace_wants(route->function) ||
                      hooks_want(route->function) ||
                      (trace_is_on() && kernel_names_want(route->function));

@@ -22,6 +22,8 @@ struct tap_description {
     uint16_t captures;
     int16_t kernel_offset;   /* in the arguments; -1 unless it launches a kernel */
     uint16_t plain_function; /* without the per-thread-stream suffix */
+    /* NULL unless the function only answers (answers.h). */
+    void *short_entry;
 };
 
 extern const struct tap_description tap_table[DESCRIBED_FUNCTION_COUNT];

@@ -1,13 +1,11 @@
 #include "trace.h"
 
-#include "backend.h"
-#include "calls.h"
+#include "codec.h"
 #include "functions.h"
 #include "guard.h"
 #include "hooks.h"
 #include "kernel_names.h"
 #include "quick_clock.h"
-#include "recorder.h"
 #include "trace_writer.h"
 
 atomic_bool trace_enabled;
@@ -61,6 +59,11 @@ void trace_restart_in_child(void)
 bool trace_wants(uint32_t function)
 {
     return trace_is_on() && is_listed[function] != wants_unlisted;
+}
+
+bool trace_keeps_successes(void)
+{
+    return !keeps_only_failures;
 }
 
 static uint16_t words_until(const struct trace_record *record, const char *end)
@@ -136,12 +139,7 @@ __attribute__((flatten)) CUresult trace_call(const struct route *route, void *ar
     if (!trace_begin(&traced, route, arguments)) {
         return hooks_call(route, arguments);
     }
-    /* Nine in ten of a framework's calls are queries, in which no other part has an interest. */
-    bool goes_straight = call_table[route->function].effects & EFFECT_ONLY_ANSWERS &&
-                         !recorder_is_on && !hooks_want(route->function);
-    void *code = goes_straight ? backend_code(route) : NULL;
-    CUresult result =
-        code ? call_invokers[route->function](code, arguments) : hooks_call(route, arguments);
+    CUresult result = hooks_call(route, arguments);
     trace_end(&traced, result);
     return result;
 }

@@ -29,6 +29,7 @@ void trace_stop(void);
 void trace_restart_in_child(void);
 
 bool trace_wants(uint32_t function);
+bool trace_keeps_successes(void);
 
 /* Traces a call on its way to the hooks. */
 CUresult trace_call(const struct route *route, void *arguments);

@@ -22,8 +22,7 @@ struct place {
     struct chunk chunk;
 };
 
-/* For the inline functions below. Between a program's calls the caches go cold, so each line of
- * code that a call does not touch counts. */
+/* For the inline functions below, and answers.h. */
 extern atomic_uint writer_current_generation;
 extern THREAD_LOCAL struct place writer_own_place;
 struct trace_record *writer_reserve_slowly(const struct route *route, size_t size);
