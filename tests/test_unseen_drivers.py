@@ -16,6 +16,15 @@ BUILDS = {
     "runpath": ["-Wl,-z,noseparate-code,--enable-new-dtags,-rpath,/nowhere"],
 }
 TRAMPOLINES = {"cuDriverGetVersion", "cuInit", "cuWeigh", "cuLogsFirst"}
+COUNTS = {
+    "cuWeigh": 3,
+    "cuSum": 4,
+    "cuFromTable": 2,
+    "cuDriverGetVersion": 6,
+    "cuGetProcAddress": 1,
+    "cuInit": 1,
+    "cuShutDown": 1,
+}
 
 
 @pytest.fixture(params=BUILDS)
@@ -43,15 +52,7 @@ def test_slots_are_those_of_the_source(driver):
 def test_arguments_results_and_errno_are_untouched(driver, name, way_for, program, tmp_path):
     way, command = way_for(name, driver), [program("odd_calls.c", driver, "-Wl,-z,now")]
     assert way.run(command).stderr == ""
-    assert way.count(command, tmp_path)[1] == {
-        "cuWeigh": 3,
-        "cuSum": 4,
-        "cuFromTable": 2,
-        "cuDriverGetVersion": 6,
-        "cuGetProcAddress": 1,
-        "cuInit": 1,
-        "cuShutDown": 1,
-    }
+    assert way.count(command, tmp_path)[1] == COUNTS
 
 
 def test_slot_catches_a_call_that_passes_no_symbol_or_table(driver, way_for, program, tmp_path):

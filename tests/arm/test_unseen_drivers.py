@@ -10,7 +10,7 @@ import cupatch
 from cupatch.analysis.files import open_image
 from tests.support import tools
 from tests.test_bad_input import PROPERTY
-from tests.test_unseen_drivers import TRAMPOLINES
+from tests.test_unseen_drivers import COUNTS, TRAMPOLINES
 
 # Told of another level itself, Zig would first build its own run-time library again.
 BUILDS = {
@@ -18,15 +18,6 @@ BUILDS = {
     "unoptimised": ["-Xclang", "-O0", "-Wl,-Bsymbolic"],
     "small": ["-Xclang", "-Os", "-Wl,-Bsymbolic,--hash-style=sysv"],
     "hardened": ["-mbranch-protection=standard", "-fstack-protector-all", "-Wl,-z,now"],
-}
-COUNTS = {
-    "cuWeigh": 3,
-    "cuSum": 4,
-    "cuFromTable": 2,
-    "cuDriverGetVersion": 6,
-    "cuGetProcAddress": 1,
-    "cuInit": 1,
-    "cuShutDown": 1,
 }
 
 

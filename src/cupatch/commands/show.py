@@ -26,10 +26,10 @@ def run(arguments: argparse.Namespace) -> str | Iterator[str]:
     files = open_traces(arguments.files, wanted)
     lines = Lines(arguments.times)
     if arguments.numbers:
-        recording = files[0]
-        if arguments.summary or len(files) > 1 or not isinstance(recording, Recording):
+        recordings = [file for file in files if isinstance(file, Recording)]
+        if arguments.summary or len(files) > 1 or not recordings:
             arguments.parser.error("-n is for the calls of one recording")
-        calls = recording.calls()
+        calls = recordings[0].calls()
         return (f"{call.number} {lines(call)}" for call in calls if call.fits(wanted))
     if not arguments.summary:
         return map(lines, merged_calls(files, wanted))
