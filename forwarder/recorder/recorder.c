@@ -339,7 +339,8 @@ static void commit(struct call *call)
     if (!channel_put(ENTRY_CALL, parts, ARRAY_LENGTH(parts))) {
         recorder_note(call->function, REPLAY_STOPS, "its arguments are over 16 MiB");
     }
-    if (call->arguments && call->result == CUDA_SUCCESS) {
+    if (call->function < DESCRIBED_FUNCTION_COUNT && call->arguments &&
+        call->result == CUDA_SUCCESS) {
         observe(call, &outputs);
     }
 }
