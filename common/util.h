@@ -54,6 +54,11 @@ static inline size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static inline size_t hash_of_pointer(const void *pointer)
+{
+    return (uintptr_t)pointer * 0x9e3779b97f4a7c15U >> 32;
+}
+
 static inline bool lies_within(uintptr_t start, size_t size, uintptr_t low, uintptr_t high)
 {
     return start >= low && start <= high && size <= high - start;

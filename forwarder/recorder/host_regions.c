@@ -134,20 +134,31 @@ void host_regions_borrow(uintptr_t start, size_t size)
     }
 }
 
-static struct region *region_pointed_at(const char *word)
+/* The next region that a word from *next on points into, or NULL. A kernel may have a thousand
+ * words, nearly all of which lie outside all regions. */
+static struct region *next_pointed_at(const char **next, const char *end)
 {
-    struct region *region = region_at((uintptr_t)slot_get(word));
-    return region && region->kind != REGION_BORROWED ? region : NULL;
+    if (regions.count == 0) {
+        return NULL;
+    }
+    uintptr_t lowest = regions.regions[0].start;
+    uintptr_t span = regions.regions[regions.count - 1].end - lowest;
+    for (const char *word = *next; word + sizeof(void *) <= end; word += sizeof(void *)) {
+        uintptr_t address = (uintptr_t)slot_get(word);
+        struct region *region = address - lowest < span ? region_at(address) : NULL;
+        if (region && region->kind != REGION_BORROWED) {
+            *next = word + sizeof(void *);
+            return region;
+        }
+    }
+    return NULL;
 }
 
 void host_regions_find_hidden(const char *bytes, size_t size)
 {
-    size = regions.count > 0 && size <= MAX_SEARCHED_BYTES ? size : 0;
-    for (size_t offset = 0; offset + sizeof(void *) <= size; offset += sizeof(void *)) {
-        struct region *region = region_pointed_at(bytes + offset);
-        if (region) {
-            region->flags |= IS_HIDDEN;
-        }
+    const char *end = bytes + (size <= MAX_SEARCHED_BYTES ? size : 0);
+    for (struct region *region; (region = next_pointed_at(&bytes, end));) {
+        region->flags |= IS_HIDDEN;
     }
 }
 
@@ -188,11 +199,9 @@ static void add_whole(struct touches *touches, const struct region *region)
 
 void touches_find(struct touches *touches, const char *request, size_t size)
 {
-    for (size_t offset = 0; regions.count > 0 && offset < size; offset += sizeof(void *)) {
-        const struct region *region = region_pointed_at(request + offset);
-        if (region) {
-            add_whole(touches, region);
-        }
+    const char *end = request + size;
+    for (const struct region *region; (region = next_pointed_at(&request, end));) {
+        add_whole(touches, region);
     }
 }
 

@@ -20,12 +20,15 @@ struct handle {
 };
 
 static void *handles;
+/* A walk of the tree misses the cache at each level. */
+static struct handle *recent[1 << 10];
 static uint64_t unloads = 1;
 static uint32_t name_count;
 
 void kernels_restart_in_child(void)
 {
     handles = NULL;
+    memset((void *)recent, 0, sizeof(recent));
 }
 
 static int compare_handles(const void *a, const void *b)
@@ -37,8 +40,12 @@ static int compare_handles(const void *a, const void *b)
 
 static struct handle *handle_for(const void *value)
 {
-    struct handle wanted = {.value = value};
-    return tree_find_or_add(&handles, &wanted, sizeof(wanted), compare_handles);
+    struct handle **place = &recent[hash_of_pointer(value) % ARRAY_LENGTH(recent)];
+    if (!*place || (*place)->value != value) {
+        struct handle wanted = {.value = value};
+        *place = tree_find_or_add(&handles, &wanted, sizeof(wanted), compare_handles);
+    }
+    return *place;
 }
 
 static bool is_given(const void *value)

@@ -98,8 +98,7 @@ void kernel_names_observe(uint32_t function, const void *arguments)
 
 static struct kernel *find(CUfunction handle)
 {
-    struct kernel **place =
-        &recent[((uintptr_t)handle * 0x9e3779b97f4a7c15U >> 32) % RECENT_KERNELS];
+    struct kernel **place = &recent[hash_of_pointer(handle) % RECENT_KERNELS];
     if (!*place || (*place)->handle != handle) {
         struct kernel **node =
             (struct kernel **)tfind(&(struct kernel){.handle = handle}, &kernels, compare_kernels);

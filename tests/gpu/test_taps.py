@@ -25,12 +25,17 @@ def torch_with(hook, text, **variables):
     return tools.cupatch("run", "--hook", hook, "--", *command, env=variables)
 
 
+def finished(lines):
+    """On a busy GPU, making a context can take over a second."""
+    return re.sub(r".*<unfinished \.\.\.>\n", "", lines)
+
+
 def test_stated_trace_on_either_backend(stated, real_driver):
     done = tools.cupatch("trace", "--", stated, "gpu")
-    assert done.stderr == done.stdout
+    assert finished(done.stderr) == done.stdout
     with Server("unix", real_driver) as server:
         done = tools.cupatch("trace", "--remote", server.url, "--", stated, "gpu")
-    assert done.stderr == done.stdout
+    assert finished(done.stderr) == done.stdout
 
 
 def test_summary_has_the_profilers_kernels(workload):
