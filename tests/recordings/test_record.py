@@ -145,3 +145,36 @@ else:
     assert "outlives the command" in done.stderr
     (later,) = tmp_path.glob("recording.*")
     assert "cut short after call 1" in tools.cupatch("show", later).stderr
+
+
+def test_recorded_on_a_server_and_replayed_here(server, recorded_program, on_fake_driver, tmp_path):
+    options = ["--remote", server.url, "-o", tmp_path / "recording"]
+    done = tools.cupatch(
+        "record", *options, "--", recorded_program, env=server.credentials, status=3
+    )
+    assert (done.stdout, done.stderr) == ("20 9 5\n", "")
+    assert (
+        "all 256 bytes"
+        in tools.cupatch("replay", tmp_path / "recording", env=on_fake_driver).stdout
+    )
+
+
+def test_holds_what_the_driver_saw_of_a_hooked_call(recorded_program, on_fake_driver, tmp_path):
+    (tmp_path / "hook.py").write_text(
+        "import cupatch\n"
+        "cupatch.hook('cuMemAlloc')(lambda call, bytesize: call.next(bytesize=2 * bytesize))"
+    )
+    options = ["--hook", tmp_path / "hook.py", "-o", tmp_path / "recording"]
+    tools.cupatch("record", *options, "--", recorded_program, env=on_fake_driver, status=3)
+    allocations = recordings.calls_of(tmp_path / "recording", "cuMemAlloc")
+    assert [call.arguments["bytesize"] for call in allocations] == [200, 512]
+
+
+def test_queries_are_recorded_with_their_answers(record_script):
+    path, _ = record_script(
+        "cuda.cuDriverGetVersion(byref(c_int()))\ncuda.cuDeviceGetCount(byref(c_int()))"
+    )
+    assert tools.cupatch("show", path).stdout.splitlines()[-2:] == [
+        "cuDriverGetVersion(driverVersion=[13020]) = CUDA_SUCCESS",
+        "cuDeviceGetCount(count=[3]) = CUDA_SUCCESS",
+    ]
