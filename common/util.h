@@ -54,6 +54,13 @@ static inline size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+/* SIZE_MAX if the result would be larger. */
+static inline size_t saturated_product(size_t a, size_t b)
+{
+    size_t product;
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
 static inline size_t hash_of_pointer(const void *pointer)
 {
     return (uintptr_t)pointer * 0x9e3779b97f4a7c15U >> 32;

@@ -8,7 +8,7 @@ from typing import Any
 
 from cupatch.forwarder.hooks import bridge
 from cupatch.forwarder.hooks.declarations import body, declare, declare_all
-from cupatch.forwarder.traces.schema import FunctionInfo, installed_schema
+from cupatch.forwarder.traces.schema import FunctionInfo, installed_schema, typed_functions
 from cupatch.forwarder.traces.values import Named
 
 _NOT_SUPPORTED = 801
@@ -18,11 +18,6 @@ _NOT_SUPPORTED = 801
 def typed_ffi() -> Any:
     bridge.ffi.cdef(declare_all(installed_schema().types), override=True)
     return bridge.ffi
-
-
-@functools.cache
-def typed_functions() -> dict[str, FunctionInfo]:
-    return {f.name: f for f in installed_schema().functions.values() if f.layout is not None}
 
 
 @functools.cache

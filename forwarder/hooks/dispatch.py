@@ -13,8 +13,9 @@ from typing import Any
 
 from cupatch.errors import printable
 from cupatch.forwarder.hooks import bridge, collector
-from cupatch.forwarder.hooks.cuda import typed_ffi, typed_functions
+from cupatch.forwarder.hooks.cuda import typed_ffi
 from cupatch.forwarder.hooks.hook import Hook
+from cupatch.forwarder.traces.schema import typed_functions
 
 # As in taps/python.c.
 _NO_RESULT, _INTERRUPTED = -1, -2

@@ -17,7 +17,6 @@
 #define MAX_ORDER_WAIT SECOND
 #define MAX_SPIN_TIME (20 * MILLISECOND)
 #define MAX_DRAIN_TIME (10 * SECOND)
-enum { MAX_DESCRIPTION_BYTES = 512 + (MAX_CAPTURES * MAX_CAPTURE_BYTES) };
 
 struct call {
     uint32_t function;
@@ -309,7 +308,7 @@ static void commit(struct call *call)
             note_shortfall(call, reason);
         }
     }
-    _Alignas(8) char description[MAX_DESCRIPTION_BYTES];
+    _Alignas(TRACE_WORD_BYTES) char description[MAX_RECORD_BYTES];
     uint32_t kernel = kernels_name_in(call->function, call->arguments, call->result);
     size_t size =
         trace_describe(description, call->function, call->arguments, kernel,

@@ -39,7 +39,6 @@ class Allocation:
     kind: Memory
     made_by: int
     """The call's number."""
-    thread: int
     context: int
     owner: int = 0
     """A global's module or library."""

@@ -14,7 +14,7 @@ from enum import IntEnum
 from typing import BinaryIO
 
 from cupatch.errors import TraceError
-from cupatch.forwarder.traces.framing import damaged
+from cupatch.forwarder.traces.framing import check_version, damaged
 
 MAGIC = b"\x89cupatch recording\r\n"
 VERSION = 1
@@ -80,9 +80,7 @@ def check_start(path: str, start: bytes) -> None:
     if not start.startswith(MAGIC):
         cause = "it is not a cupatch recording" if start else "it is empty"
         raise TraceError(path, cause, "Name a file that `cupatch record` wrote.")
-    if (version := START.unpack(start)[1]) != VERSION:
-        cause = f"its format is version {version}, and this release reads version {VERSION}"
-        raise TraceError(path, cause, "Upgrade cupatch.")
+    check_version(path, START.unpack(start)[1], VERSION)
 
 
 def frames(path: str, file: BinaryIO, offset: int) -> Iterator[tuple[int, int, bytes]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cupatch.forwarder.recordings.allocations import Allocation
 from cupatch.forwarder.recordings.reader import RecordedCall
 
-_PER_THREAD_STREAM = 2
+PER_THREAD_STREAM = 2
 
 # For each address that a graph uses: its allocation then, and the call that made the node.
 Uses = dict[int, tuple[Allocation, str]]
@@ -23,7 +23,7 @@ def stream_of(call: RecordedCall) -> int | None:
                 return None
     else:
         return None
-    is_own = stream == _PER_THREAD_STREAM or (not stream and call.signature.has_own_default_stream)
+    is_own = stream == PER_THREAD_STREAM or (not stream and call.signature.has_own_default_stream)
     return -call.thread if is_own else stream
 
 

@@ -193,7 +193,7 @@ class Model:
         if not start or not size:
             return None
         call = step.call
-        made = Allocation(start, size, kind, call.number, call.thread, self.context_of(call.thread))
+        made = Allocation(start, size, kind, call.number, self.context_of(call.thread))
         step.ended += self.allocations.add(made)
         step.made.append(made)
         return made

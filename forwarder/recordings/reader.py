@@ -91,7 +91,7 @@ class RecordedCall(Call):
     def signature(self) -> Signature:
         return signature_of(self.function)
 
-    @property
+    @cached_property
     def title(self) -> str:
         kernel = f" of {self.kernel}" if self.kernel else ""
         return printable(f"call {self.number} ({self.function}{kernel})")

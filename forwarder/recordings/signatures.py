@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cupatch.forwarder.api.categories import matches
-from cupatch.forwarder.traces.schema import FunctionInfo, installed_schema
+from cupatch.forwarder.traces.schema import installed_schema, typed_functions
 
 # No pointer is this low. Below it are null, and the names of the default streams.
 LOWEST_POINTER = 1 << 16
@@ -38,11 +38,6 @@ class Signature:
     has_own_default_stream: bool = False
 
 
-@functools.cache
-def _functions() -> dict[str, FunctionInfo]:
-    return {function.name: function for function in installed_schema().functions.values()}
-
-
 def _is_handle(type_: Any) -> bool:
     if type_ == "CUmemGenericAllocationHandle":
         return True
@@ -63,9 +58,10 @@ def _holds_handles(type_: Any, depth: int = 6) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def signature_of(name: str) -> Signature:
-    function, schema = _functions().get(name), installed_schema()
-    if not function or function.layout is None:
+    function, schema = typed_functions().get(name), installed_schema()
+    if not function:
         return Signature(name)
+    assert function.layout
     types = {member["name"]: member["type"] for member in function.layout["fields"]}
     resolved = {argument: schema.resolve(type_) for argument, type_ in types.items()}
     handles = [argument for argument, type_ in types.items() if _is_handle(type_)]
@@ -78,17 +74,24 @@ def signature_of(name: str) -> Signature:
     gives_handles |= function.category == "graph" and base.endswith("GetParams")
     return Signature(
         base,
-        {m["name"]: (m["offset"], schema.size_of(m["type"])) for m in function.layout["fields"]},
-        tuple(handles),
-        tuple(
+        places={
+            m["name"]: (m["offset"], schema.size_of(m["type"])) for m in function.layout["fields"]
+        },
+        handles=tuple(handles),
+        addresses=tuple(
             argument
             for argument, type_ in resolved.items()
             if argument not in handles and (type_["kind"] == "address" or type_.get("to") == "void")
         ),
-        tuple(argument for argument, type_ in types.items() if type_ == "size_t"),
-        gives_handles,
-        function.category == "graph" or "Batch" in base or any(map(_holds_handles, structures)),
-        bool(_QUERY.search(base)) and not matches(base, _NOT_JUST_QUERIES) and not gives_handles,
-        function.category in ("launch", "copy") or matches(base, _REACH_HOST_MEMORY),
-        function.plain_name != name,
+        sizes=tuple(argument for argument, type_ in types.items() if type_ == "size_t"),
+        gives_handles=gives_handles,
+        has_nested_handles=function.category == "graph"
+        or "Batch" in base
+        or any(map(_holds_handles, structures)),
+        is_query=bool(_QUERY.search(base))
+        and not matches(base, _NOT_JUST_QUERIES)
+        and not gives_handles,
+        reaches_host_memory=function.category in ("launch", "copy")
+        or matches(base, _REACH_HOST_MEMORY),
+        has_own_default_stream=function.plain_name != name,
     )

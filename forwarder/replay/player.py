@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cupatch.forwarder.api.categories import matches
 from cupatch.forwarder.recordings.allocations import Allocation, Memory
 from cupatch.forwarder.recordings.framing import Role
-from cupatch.forwarder.recordings.graphs import stream_of
+from cupatch.forwarder.recordings.graphs import PER_THREAD_STREAM, stream_of
 from cupatch.forwarder.recordings.model import ALLOCATORS, FREES, GLOBAL_LOOKUPS, Model, Step
 from cupatch.forwarder.recordings.reader import Data, RecordedCall, Recording
 from cupatch.forwarder.recordings.resolution import Resolution, resolve
@@ -29,7 +30,6 @@ _LEFT_OUT = (
     "cuPointerSetAttribute cuThreadExchangeStreamCaptureMode cuGraphDebugDotPrint cuLogs* "
     "cuCoredump* cuDevice*egisterAsyncNotification"
 )
-_PER_THREAD_STREAM = 2
 _RELAXED_CAPTURE = 2
 # What kernels take as it is, so that the replay must get the recorded value, or change it there.
 _MUST_BE_EQUAL = ("cuTexObjectCreate", "cuSurfObjectCreate", "cuMemHostGetDevicePointer")
@@ -40,21 +40,23 @@ class DifferenceError(Exception):
     """The replay has parted from the recording."""
 
 
-def _name(result: int) -> str:
-    return installed_schema().result(result).name
+@functools.lru_cache(maxsize=4096)
+def _is_left_out(base: str) -> bool:
+    return matches(base, _LEFT_OUT)
 
 
 class Player:
-    def __init__(self, recording: Recording, driver: Driver, plan: Plan, planned: Model) -> None:
+    def __init__(
+        self, recording: Recording, driver: Driver, plan: Plan, primary_contexts: dict[int, int]
+    ) -> None:
         self.model = Model()
         self.launches = self.compared_bytes = 0
         self.remarks: dict[str, None] = {}
         self._recording, self._driver, self._plan = recording, driver, plan
         self._memory = ReplayMemory(driver)
         self._translation = Translation(self.model.allocations)
-        self._primary_contexts = planned.primary_contexts
+        self._primary_contexts = primary_contexts
         self._retained_early: set[int] = set()
-        self._is_left_out: dict[str, bool] = {}
 
     def start(self) -> None:
         if self._plan.needs_gpu:
@@ -86,15 +88,12 @@ class Player:
                 raise DifferenceError(
                     f"{failure}, and the recorded call gave {call.result}"
                 ) from None
-            if not any(_name(failure.result) in remark for remark in self.remarks):
-                self.remarks[f"the recorded {_name(failure.result)} came again at {call.title}"] = (
-                    None
-                )
+            name = installed_schema().result(failure.result).name
+            if not any(name in remark for remark in self.remarks):
+                self.remarks[f"the recorded {name} came again at {call.title}"] = None
 
     def _play(self, step: Step, resolution: Resolution) -> None:
         call, base = step.call, step.call.signature.base
-        if base not in self._is_left_out:
-            self._is_left_out[base] = matches(base, _LEFT_OUT)
         is_own_memory = base in FREES or (base in ALLOCATORS and base != "cuMemMap")
         for allocation in step.made:
             if allocation.kind in EMULATED or allocation.kind.is_on_host:
@@ -104,7 +103,7 @@ class Player:
         if base in FREES and step.ended:
             self._wait_to_free(call, step.ended[0])
         elif (
-            not (is_own_memory or call.signature.is_query or self._is_left_out[base])
+            not (is_own_memory or call.signature.is_query or _is_left_out(base))
             and call.is_replayed
         ):
             self._make_call(step, resolution)
@@ -116,13 +115,13 @@ class Player:
         if call.signature.base == "cuMemFreeAsync":
             self._wait_for_stream_of(call)
             return
-        with self.inside(allocation.context):
+        with self._inside(allocation.context):
             self._driver.call("cuCtxSynchronize")
             if allocation.kind.is_on_host:
                 self._memory.unregister(allocation)
 
     @contextmanager
-    def inside(self, recorded_context: int) -> Iterator[None]:
+    def _inside(self, recorded_context: int) -> Iterator[None]:
         """A program may free memory on a thread that has another context, or none."""
         current = self._driver.ask("cuCtxGetCurrent")
         wanted = self._translation.handles.get(recorded_context, current)
@@ -136,7 +135,7 @@ class Player:
 
     def _wait_for_stream_of(self, call: RecordedCall) -> None:
         stream = stream_of(call) or -call.signature.has_own_default_stream
-        live = _PER_THREAD_STREAM if stream < 0 else self._translation.handle(stream)
+        live = PER_THREAD_STREAM if stream < 0 else self._translation.handle(stream)
         self._driver.call("cuStreamSynchronize", live)
 
     def _make_call(self, step: Step, resolution: Resolution) -> None:
@@ -236,6 +235,6 @@ class Player:
 
     def read(self, allocation: Allocation, address: int, size: int) -> memoryview:
         """For a dump. All work must be over."""
-        with self.inside(allocation.context):
+        with self._inside(allocation.context):
             self._driver.call("cuCtxSynchronize")
             return self._memory.read(allocation, self._translation.address(address), size)

@@ -39,8 +39,7 @@ CUdevice current_gpu(void);
 /* A charge for what ends with the current context. */
 struct charge charge_to_context(enum charge_kind kind, size_t bytes);
 
-/* These give SIZE_MAX if the result would be larger. */
-size_t saturated_product(size_t a, size_t b);
+/* SIZE_MAX if the result would be larger. */
 size_t rounded_up(size_t size, size_t step);
 
 /* Small allocations share the GPU's pages, and large ones have pages of their own. */

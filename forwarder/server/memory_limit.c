@@ -12,12 +12,6 @@ void guard_functions(memory_guard guard, const unsigned int *functions, size_t c
     }
 }
 
-size_t saturated_product(size_t a, size_t b)
-{
-    size_t product;
-    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
-}
-
 size_t rounded_up(size_t size, size_t step)
 {
     return saturated_product((size / step) + (size % step != 0), step);

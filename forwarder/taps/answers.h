@@ -10,8 +10,6 @@
 #include "recorder.h"
 #include "trace_writer.h"
 
-enum { MAX_ANSWER_BYTES = 512 + (MAX_CAPTURES * MAX_CAPTURE_BYTES) };
-
 static inline __attribute__((always_inline)) CUresult
 tap_answer(uint16_t function, void *arguments, struct tap_description description,
            CUresult (*invoke)(void *code, const void *arguments))
@@ -25,7 +23,7 @@ tap_answer(uint16_t function, void *arguments, struct tap_description descriptio
         !(is_recorded ? recorder_has_opened : writer_has_room(&writer_own_place, room))) {
         return tap_call(route, arguments);
     }
-    _Alignas(TRACE_WORD_BYTES) char recorded[MAX_ANSWER_BYTES];
+    _Alignas(TRACE_WORD_BYTES) char recorded[MAX_RECORD_BYTES];
     char *start = is_recorded ? recorded : writer_own_place.chunk.next;
     struct trace_record *record = (struct trace_record *)start;
     memcpy(record + 1, arguments, description.arguments_size);

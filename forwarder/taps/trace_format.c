@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-enum { WORD_BYTES = 8, MAX_NAME_BYTES = 1 << 16 };
+enum { MAX_NAME_BYTES = 1 << 16 };
 
 struct trace_header trace_make_header(size_t size, const char *run)
 {
@@ -31,10 +31,10 @@ struct trace_name *trace_make_name(enum trace_name_kind kind, uint32_t number, c
                                    size_t *size)
 {
     size_t length = strnlen(text, MAX_NAME_BYTES);
-    *size = sizeof(struct trace_name) + length + (-length % WORD_BYTES);
+    *size = sizeof(struct trace_name) + length + (-length % TRACE_WORD_BYTES);
     struct trace_name *name = calloc(1, *size);
     if (name) {
-        *name = (struct trace_name){(uint16_t)(*size / WORD_BYTES), (uint16_t)kind, number};
+        *name = (struct trace_name){(uint16_t)(*size / TRACE_WORD_BYTES), (uint16_t)kind, number};
         memcpy(name + 1, text, length);
     }
     return name;
@@ -53,9 +53,9 @@ size_t trace_describe(char *destination, uint32_t function, const void *argument
                                                           : next;
     }
     size_t size = (size_t)(next - destination);
-    memset(next, 0, -size % WORD_BYTES);
-    size += -size % WORD_BYTES;
-    record.words = (uint16_t)(size / WORD_BYTES);
+    memset(next, 0, -size % TRACE_WORD_BYTES);
+    size += -size % TRACE_WORD_BYTES;
+    record.words = (uint16_t)(size / TRACE_WORD_BYTES);
     record.function = (uint16_t)function;
     memcpy(destination, &record, sizeof(record));
     return size;

@@ -16,8 +16,11 @@
 enum {
     TRACE_VERSION = 1,
     TRACE_CHUNK_MARK = 0x4b4e4843,
+    TRACE_WORD_BYTES = 8,
     MAX_CAPTURE_BYTES = 1024,
-    MAX_CAPTURES = 8
+    MAX_CAPTURES = 8,
+    /* Room for any record, with its arguments and captures. */
+    MAX_RECORD_BYTES = 512 + (MAX_CAPTURES * MAX_CAPTURE_BYTES)
 };
 
 struct trace_header {

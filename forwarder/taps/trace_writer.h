@@ -13,8 +13,6 @@
 
 #include <stdatomic.h>
 
-enum { TRACE_WORD_BYTES = 8 };
-
 /* Where one thread's records go, or the names. */
 struct place {
     unsigned int generation;

@@ -27,6 +27,12 @@ def damaged(path: str, offset: int, what: str) -> TraceError:
     return TraceError(path, f"it is damaged at offset {offset} ({what})", "Use another copy of it.")
 
 
+def check_version(path: str, found: int, readable: int) -> None:
+    if found != readable:
+        cause = f"its format is version {found}, and this release reads version {readable}"
+        raise TraceError(path, cause, "Upgrade cupatch.")
+
+
 def _text(padded: bytes) -> str:
     return padded.partition(b"\0")[0].decode(errors="backslashreplace")
 
@@ -39,9 +45,7 @@ def header_size(path: str, start: bytes) -> int:
     if len(start) < HEADER.size:
         raise damaged(path, len(start), "it ends inside its header")
     _, version, size, schema_size, *_ = HEADER.unpack_from(start)
-    if version != VERSION:
-        cause = f"its format is version {version}, and this release reads version {VERSION}"
-        raise TraceError(path, cause, "Upgrade cupatch.")
+    check_version(path, version, VERSION)
     if not HEADER.size + schema_size <= size <= MAX_SCHEMA_BYTES:
         raise damaged(path, len(MAGIC), "its header's sizes do not fit")
     return int(size)

@@ -210,3 +210,9 @@ def parse_schema(text: bytes) -> Schema:
 def installed_schema() -> Schema:
     with open(installed_file(API_SCHEMA), "rb") as file:
         return Schema(file.read())
+
+
+@functools.cache
+def typed_functions() -> dict[str, FunctionInfo]:
+    """This release's functions whose arguments are known, by name."""
+    return {f.name: f for f in installed_schema().functions.values() if f.layout is not None}

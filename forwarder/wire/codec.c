@@ -158,15 +158,9 @@ bool codec_presence(struct codec *c, void *slot)
     return present;
 }
 
-static size_t product(size_t a, size_t b)
-{
-    size_t result;
-    return __builtin_mul_overflow(a, b, &result) ? SIZE_MAX : result;
-}
-
 static size_t box_size(const struct box *box)
 {
-    return product(product(box->width, box->height), box->depth);
+    return saturated_product(saturated_product(box->width, box->height), box->depth);
 }
 
 static struct box flat_box(void *start, size_t size)
@@ -259,7 +253,7 @@ void codec_box(struct codec *c, struct box *box, enum codec_direction direction)
     if (codec_decodes(c)) {
         box->start = decode_bytes(c, size, direction);
         box->row_pitch = box->width;
-        box->slice_pitch = product(box->width, box->height);
+        box->slice_pitch = saturated_product(box->width, box->height);
     } else if (fits_message(c, 0, size) &&
                (c->mode == CODEC_KEY ? direction == CODEC_IN : direction != CODEC_OUT) &&
                !list_data(c, c->role, c->encoded->size, box)) {
@@ -276,7 +270,7 @@ void *codec_array(struct codec *c, void *slot, size_t count, size_t size,
     if (!codec_presence(c, slot)) {
         return NULL;
     }
-    struct box box = flat_box(slot_get(slot), product(count, size));
+    struct box box = flat_box(slot_get(slot), saturated_product(count, size));
     codec_box(c, &box, direction);
     if (!codec_ok(c)) {
         return NULL;

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 
-from cupatch.commands.replay import DIFFERENT, TROUBLE
+from cupatch.commands.recorded import DIFFERENT, TROUBLE
 from cupatch.errors import printable
 from cupatch.forwarder.recordings.diff import Parting, compare
 from cupatch.forwarder.recordings.reader import Recording

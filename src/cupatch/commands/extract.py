@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from cupatch.commands.replay import call_number
+from cupatch.commands.recorded import call_number
 from cupatch.forwarder.recordings.extract import extract
 from cupatch.forwarder.recordings.reader import Recording
 

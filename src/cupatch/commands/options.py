@@ -27,6 +27,12 @@ def add_trace_file_option(parser: argparse.ArgumentParser, *names: str) -> None:
     )
 
 
+def add_insecure_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
+    )
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--driver",
@@ -52,9 +58,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="use the GPUs of `cupatch serve` at unix:[PATH], tcp://HOST:PORT or tls://HOST:PORT; "
         "of several, the first that is up and has room (CUPATCH_REMOTE)",
     )
-    parser.add_argument(
-        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
-    )
+    add_insecure_option(parser)
     parser.add_argument(
         "--stats",
         action="store_true",

@@ -8,7 +8,10 @@ import signal
 import sys
 from collections.abc import Iterator
 
+from cupatch.analysis.locate import SONAME
+from cupatch.commands.options import add_insecure_option
 from cupatch.commands.progress import with_progress
+from cupatch.commands.recorded import DIFFERENT, TROUBLE, call_number
 from cupatch.errors import ReplayError
 from cupatch.forwarder.recordings.dry_run import DryRun
 from cupatch.forwarder.recordings.model import Model
@@ -19,15 +22,6 @@ from cupatch.forwarder.replay.plan import Plan
 from cupatch.forwarder.replay.player import DifferenceError, Player
 from cupatch.forwarder.replay.threads import Threads
 from cupatch.installed import SHIM_FOLDER, installed_file
-
-# As in diff and cmp.
-DIFFERENT, TROUBLE = 1, 2
-
-
-def call_number(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("calls are numbered from 1, as `cupatch show -n` prints")
-    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--driver", metavar="LIB", help="use this driver (CUPATCH_DRIVER)")
     where.add_argument("--remote", metavar="URL", help="as for `cupatch run` (CUPATCH_REMOTE)")
-    parser.add_argument(
-        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
-    )
+    add_insecure_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> Iterator[str]:
@@ -81,9 +73,9 @@ def _driver(arguments: argparse.Namespace) -> Driver:
         os.environ["CUPATCH_REMOTE"] = url
         if arguments.insecure:
             os.environ["CUPATCH_INSECURE"] = "1"
-        return Driver(os.path.join(installed_file(SHIM_FOLDER), "libcuda.so.1"))
+        return Driver(os.path.join(installed_file(SHIM_FOLDER), SONAME))
     named = arguments.driver or os.environ.get("CUPATCH_DRIVER")
-    return Driver(os.path.abspath(named) if named else "libcuda.so.1")
+    return Driver(os.path.abspath(named) if named else SONAME)
 
 
 def _replay(recording: Recording, arguments: argparse.Namespace) -> Iterator[str]:
@@ -96,7 +88,7 @@ def _replay(recording: Recording, arguments: argparse.Namespace) -> Iterator[str
         dump.extent(planned.allocations)
     if until:
         planned.look_ahead_for_contexts(recording, until)
-    player = Player(recording, _driver(arguments), plan, planned)
+    player = Player(recording, _driver(arguments), plan, planned.primary_contexts)
     # Python could not interrupt a thread that waits in the driver.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     difference = _play(recording, player, plan, until)

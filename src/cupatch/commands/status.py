@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+from cupatch.commands.options import add_insecure_option
 from cupatch.errors import ServerError, printable
 from cupatch.forwarder.server.address import Address, parse_urls
 from cupatch.forwarder.server.sizes import size_text
@@ -24,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL[,URL...]",
         help="the servers (default: CUPATCH_REMOTE, or else unix:)",
     )
-    parser.add_argument(
-        "--insecure", action="store_true", help="allow tcp:// off loopback (CUPATCH_INSECURE=1)"
-    )
+    add_insecure_option(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
