@@ -16,6 +16,7 @@ from tests.support.machines import (
     after_mounting,
     empty_folder,
     install_driver,
+    listing_leftovers,
     machine,
 )
 
@@ -156,6 +157,8 @@ def test_full_disk_loses_nothing_and_leaves_nothing(
     script = '"$@"; status=$?; diff -r -x filler ../start .; exit $status'
     patch = ["patch", sample_driver, "-o", "bundles/new/b", "--cdi", "cdi/new/c.json"]
     done = tools.run(
-        [*small_disk, "sh", "-c", script, "-", *tools.CUPATCH, *patch], cwd=work, status=1
+        [*small_disk, "sh", "-c", script, "-", *listing_leftovers(), *tools.CUPATCH, *patch],
+        cwd=work,
+        status=1,
     )
     tools.assert_refused(done, f"cupatch: {full}/new/", "no space left on device")

@@ -9,6 +9,7 @@ import pytest
 import cupatch
 from tests.remote.test_client import script
 from tests.support import recordings, tools
+from tests.support.machines import listing_leftovers
 from tests.support.server import wait_until
 
 
@@ -100,7 +101,7 @@ def test_call_that_cannot_be_recorded_is_named_then(record_script, on_fake_drive
 
 @pytest.mark.parametrize("command", ["record", "trace"])
 def test_full_disk(command, on_fake_driver, tmp_path):
-    """The program runs to its end, and what was written opens."""
+    """The program runs to its end, nothing is left behind, and what was written opens."""
     text = """
 open_context()
 buffer = c_uint64()
@@ -116,7 +117,9 @@ print("finished")
     private = ["unshare", *(["--map-root-user"] if os.getuid() else []), "--mount"]
     cupatch_command = [*tools.CUPATCH, command, "-o", disk / "file", "--", *script(text)]
     done = tools.run(
-        [*private, "sh", "-c", shell, disk, *cupatch_command], on_fake_driver, timeout=50
+        [*private, "sh", "-c", shell, disk, *listing_leftovers(), *cupatch_command],
+        on_fake_driver,
+        timeout=50,
     )
     assert done.stdout == f"finished\nstatus {125 if command == 'record' else 0}\n"
     assert "no space left" in done.stderr.lower()

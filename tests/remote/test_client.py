@@ -198,6 +198,18 @@ def test_a_steady_step_makes_one_round_trip_for_its_one_wait(server):
     assert (trips["cuCtxSynchronize"], trips["cuLaunchKernel"]) == (12, 1)
 
 
+def test_a_client_that_never_waits_is_made_to_after_4096_calls(server):
+    text = """
+kernel = c_void_p()
+cuda.cuModuleGetFunction(byref(kernel), open_context(), b"nothing")
+for _ in range({}):
+    assert cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None) == 0
+"""
+    # The first launch of a kernel is awaited in any case.
+    for launches, awaited in ((4097, 1), (4098, 2), (3 * 4097 + 1, 4)):
+        assert stats_of(server, text.format(launches))[1]["cuLaunchKernel"] == awaited
+
+
 def test_a_small_change_in_a_gibibyte_of_pinned_memory_moves_kilobytes(server):
     totals, _ = stats_of(server, LAUNCHES.format(size=1 << 30, steps=1))
     assert totals["sent"] + totals["received"] < 40_000

@@ -30,6 +30,20 @@ def empty_folder(path, options="mode=755"):
     return f"mount -t tmpfs -o {options} none {shlex.quote(str(path))}"
 
 
+def listing_leftovers():
+    """What to put in front of a command in a mount namespace, so that its output ends with any
+    process, shared memory or temporary file that outlives it. Descriptors go with their process."""
+    script = f"""
+        {empty_folder("/dev/shm", "mode=1777")} || exit
+        STARTED_BY=$$ TMPDIR=/dev/shm "$@"
+        status=$?
+        grep -slzx STARTED_BY=$$ /proc/[0-9]*/environ
+        ls -A /dev/shm
+        exit $status
+    """
+    return ["sh", "-c", script, "-"]
+
+
 def machine(module=None, form=CLOSED, cached=None):
     """One with this kernel module, and perhaps with only these folders in the loader's cache.
 
