@@ -14,6 +14,7 @@
 #include "trace.h"
 #include "unnoticed.h"
 #include "util.h"
+#include "written_pages.h"
 
 #include <link.h>
 
@@ -25,6 +26,7 @@ static void restart_in_child(void)
     counts_restart_in_child();
     trace_restart_in_child();
     recorder_restart_in_child();
+    written_pages_restart_in_child();
 }
 
 static void start(void)

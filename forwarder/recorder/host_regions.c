@@ -6,10 +6,11 @@
 #include "mirror.h"
 #include "own_memory.h"
 #include "recorder.h"
+#include "twins.h"
 
-enum { BLOCK_BYTES = 4096, PIECE_BYTES = 1 << 16, MAX_SEARCHED_BYTES = 1 << 16 };
+enum { MAX_SEARCHED_BYTES = 1 << 16 };
 /* A region's `flags`. */
-enum { IS_HIDDEN = 1, IS_IN_GRAPH = 2, HAS_TWIN = 4 };
+enum { IS_HIDDEN = 1, IS_IN_GRAPH = 2 };
 
 struct touch {
     uintptr_t start;
@@ -50,12 +51,21 @@ static unsigned int memory_type(uintptr_t address)
     return type;
 }
 
+static void forget(uintptr_t start)
+{
+    const struct region *region = region_at(start);
+    if (region && region->start == start) {
+        twins_stop_watching(region);
+        mirror_remove(&regions, start);
+    }
+}
+
 static void forget_freed(void)
 {
     for (size_t i = regions.count; i-- > 0;) {
         if (regions.regions[i].kind != REGION_BORROWED &&
             memory_type(regions.regions[i].start) == 0) {
-            mirror_remove(&regions, regions.regions[i].start);
+            forget(regions.regions[i].start);
         }
     }
 }
@@ -81,7 +91,7 @@ void host_regions_observe(uint32_t function, const void *arguments)
     case FUNCTION_cuMemHostUnregister:
     case FUNCTION_cuMemFree_v2:
     case FUNCTION_cuMemFreeAsync:
-        mirror_remove(&regions, (uintptr_t)slot_get(arguments));
+        forget((uintptr_t)slot_get(arguments));
         break;
     default:
         if (call_table[function].effects & EFFECT_ENDS_CONTEXT) {
@@ -237,67 +247,24 @@ bool touches_include_writes(const struct touches *touches)
     return kinds & (TOUCH_WRITES | TOUCH_ALL);
 }
 
-static char *twin_of(const struct region *region, uintptr_t address)
-{
-    return region->twin + (address - page_floor(region->start));
-}
-
-static void put(enum data_role role, uintptr_t address, char *bytes, size_t size)
-{
-    channel_put_data(role, address, &(struct box){bytes, size, 1, 1, size, size});
-    if (role == DATA_HOST_WRITE) {
-        size_t skipped = smaller(-address % sizeof(void *), size);
-        host_regions_find_hidden(bytes + skipped, size - skipped);
-    }
-}
-
-/* The program may have unmapped memory that is its own. */
-static const char *content_of(const struct region *region, uintptr_t address, size_t size,
-                              char *copy)
-{
-    if (region->kind == REGION_PINNED || region->kind == REGION_MANAGED) {
-        return (const char *)address;
-    }
-    return own_memory_read(copy, address, size) ? copy : twin_of(region, address);
-}
-
-static void put_changes(struct region *region, enum data_role role)
-{
-    char copy[BLOCK_BYTES];
-    uintptr_t run = region->start;
-    for (uintptr_t block = run, end; block < region->end; block = end) {
-        end = smaller((block | (BLOCK_BYTES - 1)) + 1, region->end);
-        const char *content = content_of(region, block, end - block, copy);
-        bool has_changed = !(region->flags & HAS_TWIN) ||
-                           memcmp(content, twin_of(region, block), end - block) != 0;
-        if (has_changed) {
-            memmove(twin_of(region, block), content, end - block);
-        }
-        if (!has_changed || end == region->end || end - run >= PIECE_BYTES - BLOCK_BYTES) {
-            put(role, run, twin_of(region, run), (has_changed ? end : block) - run);
-            run = end;
-        }
-    }
-    region->flags |= HAS_TWIN;
-}
-
-void touches_record(struct touches *touches, enum data_role role)
+bool touches_record(struct touches *touches, enum data_role role)
 {
     unsigned int wanted = role == DATA_HOST_WRITE ? TOUCH_READS : TOUCH_WRITES;
+    bool is_whole = true;
     /* The list grows if what is written holds the addresses of further regions. */
     for (size_t i = 0; i < touches->list.size / sizeof(struct touch); i++) {
         struct touch touch = ((const struct touch *)touches->list.data)[i];
         struct region *region = region_at(touch.start);
         if (region && touch.kinds & TOUCH_ALL) {
-            put_changes(region, role);
+            is_whole &= twins_put_changes(region, role);
             if (role == DATA_HOST_WRITE && touches->runs_kernels) {
                 touches_add_unseen(touches, false);
             }
+        } else if (region && touch.kinds == (TOUCH_READS | TOUCH_WRITES)) {
+            is_whole &= twins_put_spanned(region, role, touch.start, touch.size);
         } else if (region && touch.kinds & wanted) {
-            put(role, touch.start, (char *)touch.start, touch.size);
-            if (region->flags & HAS_TWIN) {
-                memcpy(twin_of(region, touch.start), (const void *)touch.start, touch.size);
-            }
+            twins_put_copied(region, role, touch.start, touch.size);
         }
     }
+    return is_whole;
 }

@@ -41,7 +41,8 @@ void touches_add_unseen(struct touches *touches, bool runs_graph);
 void touches_leave_to_graphs(struct touches *touches);
 
 bool touches_include_writes(const struct touches *touches);
-/* DATA_HOST_WRITE before the call, and DATA_DEVICE_WRITE once its work is over. */
-void touches_record(struct touches *touches, enum data_role role);
+/* DATA_HOST_WRITE before the call, and DATA_DEVICE_WRITE once its work is over. False if a thread's
+ * writes hide some of the GPU's. */
+bool touches_record(struct touches *touches, enum data_role role);
 
 #endif

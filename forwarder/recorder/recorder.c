@@ -322,7 +322,10 @@ static void commit(struct call *call)
             touches_find(&call->touches, call->request.data, call->request.size);
             touches_leave_to_graphs(&call->touches);
         }
-        touches_record(&call->touches, DATA_DEVICE_WRITE);
+        if (!touches_record(&call->touches, DATA_DEVICE_WRITE)) {
+            recorder_note(call->function, REPLAY_MAY_DIFFER,
+                          "another thread wrote pinned memory within its reach while it ran");
+        }
     }
     struct call_header header = {own_thread_id(),
                                  has_request,

@@ -195,5 +195,4 @@ void host_memory_restart_in_child(void)
     mirror = (struct mirror)EMPTY_MIRROR;
     has_had_large_region = false;
     memset(&sources, 0, sizeof(sources));
-    written_pages_restart_in_child();
 }

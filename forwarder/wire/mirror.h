@@ -17,6 +17,9 @@ struct region {
     unsigned int flags; /* for its owner's use */
     char *twin;         /* from the start of the first page */
     bool is_tracked;
+    /* The recorder's: a replay may not have what the twin has here. None if the end is zero. */
+    uintptr_t unsent_start;
+    uintptr_t unsent_end;
 };
 
 struct mirror {

@@ -7,7 +7,7 @@ import numpy
 import pytest
 
 from tests.gpu.conftest import LAPTOP, PROGRAMS, RUNTIME_CASES, last_json
-from tests.recordings.test_cases import WAITING, WRITTEN_BY_CALLBACKS
+from tests.recordings.test_cases import CONTESTED, WAITING, WRITTEN_BY_CALLBACKS
 from tests.support import cases, recordings, tools
 from tests.support.server import Server
 
@@ -85,6 +85,12 @@ def test_static_runtime_taken_apart(workload, real_driver, tmp_path):
             assert replayed(path, "--remote", server.url, env=server.credentials) == replayed(path)
 
 
+def test_gpus_writes_are_compared_beside_a_threads(case, tmp_path):
+    recordings.record(tmp_path / "recording", case(CONTESTED))
+    # A page for each of 51 kernels. Each of 50 copies spans two and a word, but one is the thread's.
+    assert f"all {51 * 4096 + 50 * 4100} bytes" in replayed(tmp_path / "recording")
+
+
 @pytest.mark.parametrize(
     "name", [n for n in cases.names_in([*cases.SOURCES, RUNTIME_CASES]) if n not in LEFT_OUT]
 )
@@ -92,6 +98,7 @@ def test_case(name, case, native_output, tmp_path):
     command = case(name) if name == "managed_variable" else case(name, "-DWITHOUT_MANAGED_VARIABLE")
     done = recordings.record(tmp_path / "recording", command, timeout=60)
     assert done.stdout == native_output(command)
+    assert ("another thread wrote" in done.stderr) == (name == CONTESTED)
     if name in NOT_RECORDED:
         assert NOT_RECORDED[name] in done.stderr
     else:

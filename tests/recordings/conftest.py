@@ -4,6 +4,12 @@ from tests.remote.test_client import script
 from tests.support import cases, recordings
 
 
+@pytest.fixture
+def on_fake_driver(on_fake_driver):
+    """Its GPU is a thread, whose writes to pinned memory would pass for the program's."""
+    return on_fake_driver | {"CUPATCH_COMPARE_ALL": "1"}
+
+
 @pytest.fixture(scope="session")
 def recorded_program(program):
     return program("recorded.c", *cases.cuda_flags())

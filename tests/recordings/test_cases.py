@@ -15,6 +15,7 @@ WRITTEN_BY_CALLBACKS = [
     "host_functions_run_in_stream_order",
     "graph_copies_from_and_to_pageable_memory",
 ]
+CONTESTED = "thread_writes_beside_kernels_and_between_rows"
 FAULTS = {
     "large_pageable_copies": "out of range: its destination ends",
     "copy_to_freed_memory_fails_at_that_call": "use after free: its destination points at A6",
@@ -22,7 +23,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", [n for n in cases.names_in(cases.SOURCES) if n not in WAITING])
+@pytest.mark.parametrize(
+    "name", [n for n in cases.names_in(cases.SOURCES) if n not in [*WAITING, CONTESTED]]
+)
 def test_case(name, case, fake_driver, on_fake_driver, tmp_path):
     path = tmp_path / "recording"
     done = recordings.record(path, case(name), on_fake_driver)

@@ -96,6 +96,48 @@ CASE(graph_copies_from_and_to_pageable_memory)
     }
 }
 
+enum { INTS_IN_A_PAGE = 1024 };
+static volatile int must_stop_counting;
+
+static void *count_until_stopped(void *counter)
+{
+    while (!must_stop_counting) {
+        ++*(volatile int *)counter;
+    }
+    return NULL;
+}
+
+/* The kernels and the copy's first row have the first page, its second row the third. */
+CASE(thread_writes_beside_kernels_and_between_rows)
+{
+    int *host = pinned_zeros(3 * INTS_IN_A_PAGE * sizeof(int));
+    volatile int *counter = host + INTS_IN_A_PAGE;
+    CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .srcDevice = device_zeros(8),
+                          .srcPitch = 4,
+                          .dstMemoryType = CU_MEMORYTYPE_HOST,
+                          .dstHost = host + 1,
+                          .dstPitch = 2 * INTS_IN_A_PAGE * sizeof(int),
+                          .WidthInBytes = 4,
+                          .Height = 2};
+    pthread_t thread;
+    pthread_create(&thread, NULL, count_until_stopped, (void *)counter);
+    while (!*counter) {
+    }
+    for (int i = 0; i < 50; i++) {
+        MUST(LAUNCH("add", stream, &host, INT(1), INT(1)));
+        MUST(LAUNCH("add", stream, &rows.srcDevice, INT(2), INT(2)));
+        MUST(cuMemcpy2D(&rows));
+    }
+    MUST(cuStreamSynchronize(stream));
+    must_stop_counting = 1;
+    pthread_join(thread, NULL);
+    int counted = *counter;
+    MUST(LAUNCH("add", stream, &counter, INT(1), INT(7)));
+    MUST(cuStreamSynchronize(stream));
+    printf("%d %d %d %d\n", host[0], host[1], host[2 * INTS_IN_A_PAGE + 1], *counter - counted);
+}
+
 static CUdeviceptr shared;
 static pthread_barrier_t barrier;
 enum { ROUNDS = 300 };
@@ -229,6 +271,30 @@ CASE(forked_child_cannot_use_the_parents_context)
         in_child(try_the_driver);
     }
     SHOW(read_int(device));
+}
+
+static void do_nothing(void)
+{
+}
+
+/* A page that was copied for the write would leave the GPU with the old one. */
+CASE(host_and_kernel_share_memory_after_a_fork)
+{
+    enum { LARGE_BYTES = 4 << 20 };
+    int *pinned = pinned_zeros(LARGE_BYTES);
+    int *own = calloc(1, LARGE_BYTES);
+    CUdeviceptr mapped;
+    MUST(cuMemHostRegister(own, LARGE_BYTES, CU_MEMHOSTREGISTER_DEVICEMAP));
+    MUST(cuMemHostGetDevicePointer(&mapped, own, 0));
+    for (int i = 0; i < 3; i++) {
+        MUST(LAUNCH("add", stream, &pinned, INT(2 * INTS_IN_A_PAGE), INT(1)));
+        MUST(LAUNCH("add", stream, &mapped, INT(2 * INTS_IN_A_PAGE), INT(2)));
+        MUST(cuStreamSynchronize(stream));
+        in_child(do_nothing);
+        pinned[INTS_IN_A_PAGE] *= 10;
+        own[INTS_IN_A_PAGE] *= 10;
+    }
+    printf("%d %d %d %d\n", pinned[0], pinned[INTS_IN_A_PAGE], own[0], own[INTS_IN_A_PAGE]);
 }
 
 static void use_the_gpu(void)

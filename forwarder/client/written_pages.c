@@ -27,6 +27,7 @@ struct page_scan {
 
 #define UFFDIO_API _IOWR(UFFD_API, 0x3f, uint64_t[3])
 #define UFFDIO_REGISTER _IOWR(UFFD_API, 0x00, uint64_t[4])
+#define UFFDIO_UNREGISTER _IOR(UFFD_API, 0x01, uint64_t[2])
 #define UFFDIO_WRITEPROTECT _IOWR(UFFD_API, 0x06, uint64_t[3])
 #define PAGEMAP_SCAN _IOWR('f', 16, struct page_scan)
 
@@ -70,17 +71,41 @@ bool written_pages_track(uintptr_t start, uintptr_t end)
            protect(start, end, UFFDIO_WRITEPROTECT_MODE_WP);
 }
 
+void written_pages_untrack(uintptr_t start, uintptr_t end)
+{
+    ioctl(faults, UFFDIO_UNREGISTER, (uint64_t[]){start, end - start});
+}
+
+static struct page_scan scan_for_one_run(uintptr_t start, uintptr_t end, uintptr_t run)
+{
+    return (struct page_scan){.size = sizeof(struct page_scan),
+                              .flags = PM_SCAN_CHECK_WPASYNC,
+                              .start = start,
+                              .end = end,
+                              .runs = run,
+                              .run_capacity = 1,
+                              .category_mask = PAGE_IS_WRITTEN,
+                              .return_mask = PAGE_IS_WRITTEN};
+}
+
+bool written_pages_find(uintptr_t *start, uintptr_t *end)
+{
+    uint64_t run[3];
+    struct page_scan scan =
+        scan_for_one_run(page_floor(*start), page_ceiling(*end), (uintptr_t)run);
+    if (ioctl(page_map, PAGEMAP_SCAN, &scan) <= 0) {
+        return false;
+    }
+    *start = larger(run[0], *start);
+    *end = smaller(run[1], *end);
+    return true;
+}
+
 uintptr_t written_pages_take(uintptr_t *start, uintptr_t *end)
 {
     uint64_t run[3];
-    struct page_scan scan = {.size = sizeof(scan),
-                             .flags = PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC,
-                             .start = *start,
-                             .end = *end,
-                             .runs = (uintptr_t)run,
-                             .run_capacity = 1,
-                             .category_mask = PAGE_IS_WRITTEN,
-                             .return_mask = PAGE_IS_WRITTEN};
+    struct page_scan scan = scan_for_one_run(*start, *end, (uintptr_t)run);
+    scan.flags |= PM_SCAN_WP_MATCHING;
     int runs = distrusted ? -1 : ioctl(page_map, PAGEMAP_SCAN, &scan);
     if (runs < 0) {
         distrusted = true;
