@@ -56,7 +56,7 @@ def parse_url(url: str) -> Address:
     return Address(found[1], host=found[2] or found[3], port=int(found[4]))
 
 
-def parse_urls(text: str) -> list[Address]:
+def split_urls(text: str) -> list[str]:
     """A socket's path may have commas of its own. remote/connect.c splits a list likewise."""
     urls: list[str] = []
     for part in text.split(","):
@@ -65,6 +65,11 @@ def parse_urls(text: str) -> list[Address]:
             urls[-1] += f",{part}"
         else:
             urls.append(url)
+    return urls
+
+
+def parse_urls(text: str) -> list[Address]:
+    urls = split_urls(text)
     if "" in urls:
         raise ServerError(text, "the list of servers has an empty entry", "Remove the comma.")
     return [parse_url(url) for url in urls]

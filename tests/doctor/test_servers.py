@@ -60,8 +60,9 @@ def test_each_server_of_a_list_on_its_own(doctor, tcp_server, tmp_path):
         deaf.bind(("127.0.0.1", 0))
         expected = {
             f"tcp://127.0.0.1:{deaf.getsockname()[1]}": "server-unreachable",
-            f"unix:{tmp_path}/token": "server-unreachable",
             "gpu-host": "server-url",
+            f"unix:{tmp_path}/token": "server-unreachable",
+            f"unix:{tmp_path}/with,comma": "server-unreachable",
             tcp_server.url.replace("tcp", "tls"): "server-certificate",
             tcp_server.url: "server",
         }

@@ -12,6 +12,7 @@ from cupatch.doctor.findings import Finding, document, is_healthy, verdict
 from cupatch.doctor.local import examine_auditors, examine_machine
 from cupatch.doctor.program import examine_program
 from cupatch.doctor.remote import examine_server
+from cupatch.forwarder.server.address import split_urls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,5 +51,5 @@ def _examine(arguments: argparse.Namespace) -> Iterator[Finding]:
     if urls is None and not (urls := os.environ.get("CUPATCH_REMOTE")):
         yield from examine_machine(executable)
         return
-    for url in dict.fromkeys(url.strip() for url in urls.split(",")):
+    for url in dict.fromkeys(url.strip() for url in split_urls(urls)):
         yield from examine_server(url, insecure=arguments.insecure)
