@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -225,7 +225,12 @@ class Recording:
     def content(self, data: Data) -> bytes:
         return b"".join(self.pieces(data))
 
-    def whole_request(self, call: RecordedCall, request: bytes | bytearray) -> bytearray:
+    def whole_request(
+        self,
+        call: RecordedCall,
+        request: bytes | bytearray,
+        check_source: Callable[[bytes], None] | None = None,
+    ) -> bytearray:
         """Put the call's data back into its request, or into a translation of it."""
         whole, used = bytearray(), 0
         for data in call.data_of(Role.IMAGE, Role.COPY_SOURCE):
@@ -233,6 +238,8 @@ class Recording:
                 raise call.damaged("its data does not fit it")
             whole += request[used : data.place]
             for piece in self.pieces(data):
+                if check_source and data.role == Role.COPY_SOURCE:
+                    check_source(piece)
                 whole += piece
             whole += bytes(-data.size % 8)
             used = data.place

@@ -7,7 +7,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from cupatch.forwarder.api.categories import matches
+from cupatch.forwarder.api.behaviour import Effect, effects
+from cupatch.forwarder.api.categories import Category, matches
 from cupatch.forwarder.traces.schema import installed_schema, typed_functions
 
 # No pointer is this low. Below it are null, and the names of the default streams.
@@ -16,7 +17,6 @@ LOWEST_POINTER = 1 << 16
 _QUERY = re.compile(r"Get|Is[A-Z]|Can[A-Z]|Occupancy|Elapsed|ComputeCapability|TotalMem|TensorMap")
 # Their answers are addresses that the program goes on to use.
 _NOT_JUST_QUERIES = "cu*GetGlobal cuLibraryGetUnifiedFunction cuMemHostGetDevicePointer"
-_REACH_HOST_MEMORY = "cuStreamW*Value* cuStreamBatchMemOp cuMemPrefetch* cuMemDiscard*"
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def signature_of(name: str) -> Signature:
         is_query=bool(_QUERY.search(base))
         and not matches(base, _NOT_JUST_QUERIES)
         and not gives_handles,
-        reaches_host_memory=function.category in ("launch", "copy")
-        or matches(base, _REACH_HOST_MEMORY),
+        reaches_host_memory=Effect.WRITES_HOST
+        in effects(function.plain_name, Category(function.category)),
         has_own_default_stream=function.plain_name != name,
     )

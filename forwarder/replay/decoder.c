@@ -1,5 +1,6 @@
 /* Turns a recorded request back into a call, for replay/decoder.py. */
 #include "calls.h"
+#include "functions.h"
 
 #include <stdlib.h>
 
@@ -38,10 +39,7 @@ struct decoded *cupatch_decode(const char *function, char *request, size_t size)
     if (!call) {
         return NULL;
     }
-    while (call->function < DESCRIBED_FUNCTION_COUNT &&
-           !same_text(function_table[call->function].name, function)) {
-        call->function++;
-    }
+    call->function = function_described(function);
     codec_init(&call->codec, &replay_side);
     buffer_init(&call->outputs);
     buffer_init(&call->data_items);

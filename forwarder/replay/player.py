@@ -142,12 +142,11 @@ class Player:
         call, translation = step.call, self._translation
         if self._take_primary_context(call):
             return
-        for data in call.data_of(Role.COPY_SOURCE) if translation.has_moved else ():
-            for piece in self._recording.pieces(data):
-                translation.check_data(piece)
         # What the program polled for must be over here too.
         function = call.function.replace("Query", "Synchronize")
-        request = self._recording.whole_request(call, translation.request(call))
+        request = self._recording.whole_request(
+            call, translation.request(call), translation.check_data
+        )
         with Decoded(call, request) as decoded:
             translation.arguments(call, decoded)
             if result := decoded.invoke(self._driver.code_of(function)):

@@ -39,10 +39,6 @@ class Translation:
             for address in (variable.start, variable.end):
                 self._endings.add(address.to_bytes(8, "little")[_SHARED_FROM:])
 
-    @property
-    def has_moved(self) -> bool:
-        return bool(self._shifts)
-
     def forget(self, variable: Allocation) -> None:
         self._shifts.pop(variable, None)
 
@@ -83,7 +79,7 @@ class Translation:
 
     def check_data(self, content: bytes | bytearray) -> None:
         """The program may read its data back, so a pointer in it cannot be changed."""
-        for ending in self._endings:
+        for ending in self._endings if self._shifts else ():
             position = content.find(ending, _SHARED_FROM)
             while position >= 0:
                 word = _WORD.unpack_from(content, position - _SHARED_FROM)[0]

@@ -108,7 +108,11 @@ def build(made_once, travelling):
             *(f"-isystem{f}" for f in description.include_folders()),
         ]
         wire = sorted((tools.ROOT / "forwarder/wire").glob("*.c"))
-        shared = [*wire, tools.ROOT / "common/util.c", generated / "call_table.c"]
+        shared = [
+            *wire,
+            tools.ROOT / "common/util.c",
+            *(generated / f"{kind}_table.c" for kind in ("call", "function")),
+        ]
         return tools.compile_c(output, f"codec/{source}", *shared, *flags, *SANITIZERS, "-ldl")
 
     return build
