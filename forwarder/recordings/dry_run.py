@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from cupatch.forwarder.recordings.allocations import Memory
 from cupatch.forwarder.recordings.model import Model, Step
-from cupatch.forwarder.recordings.reader import Note, Recording
+from cupatch.forwarder.recordings.reader import Note, RecordedCall, Recording
 from cupatch.forwarder.recordings.resolution import resolve
 
 _NOT_THE_PROGRAMS_TO_FREE = (Memory.GLOBAL, Memory.BORROWED)
@@ -20,12 +20,15 @@ class DryRun:
         self._recording, self._is_verbose = recording, is_verbose
         self._counts: Counter[str] = Counter()
         self._notes: set[Note] = set()
+        self._doubted: set[str] = set()
 
     def lines(self, steps: Iterable[Step], reaches_end: bool) -> Iterator[str]:
         """`steps` are those of `self.model`."""
         for step in steps:
             yield from self._lines_of(step)
         yield from self._new_notes(self._recording.last_notes, "the end")
+        if unshown := self._counts["unshown"]:
+            yield f"unsure: {unshown} more such calls, which -v shows"
         live = self.model.allocations.live() if reaches_end else []
         leaks = [each for each in live if each.kind not in _NOT_THE_PROGRAMS_TO_FREE]
         for leak in sorted(leaks, key=lambda each: each.made_by):
@@ -59,4 +62,15 @@ class DryRun:
             if (parts := parts + resolution.parts) or resolution.what:
                 yield f"{call.title}: {', '.join(parts) or 'no pointers'}"
         yield from (f"{call.title}: {fault}" for fault in resolution.faults)
-        yield from (f"{call.title}: unsure: {doubt}" for doubt in resolution.doubts)
+        yield from self._new_doubts(call, resolution.doubts)
+
+    def _new_doubts(self, call: RecordedCall, doubts: list[str]) -> Iterator[str]:
+        """A kernel whose padding holds old addresses has them at most of its launches."""
+        if not doubts:
+            return
+        subject = call.mangled_kernel or call.function
+        if subject in self._doubted and not self._is_verbose:
+            self._counts["unshown"] += 1
+            return
+        self._doubted.add(subject)
+        yield from (f"{call.title}: unsure: {doubt}" for doubt in doubts)

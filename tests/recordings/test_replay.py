@@ -74,6 +74,20 @@ def test_dry_run_finds(text, finding, record_script):
     assert finding in tools.cupatch("replay", "--dry-run", record_script(text)[0], status=1).stdout
 
 
+def test_freed_address_inside_a_structure_is_no_fault_and_is_shown_once(record_script):
+    text = """
+freed, result = allocate(8), allocate(8)
+cuda.cuMemFree_v2(freed)
+for _ in range(3):
+    launch("mix", c_char(), (c_uint64 * 40)(0, freed.value), c_short(), c_double(), result)
+"""
+    path, _ = record_script(text)
+    short, verbose = (tools.cupatch("replay", "--dry-run", *v, path).stdout for v in ([], ["-v"]))
+    assert [each.count("of mix): unsure: use after free") for each in (short, verbose)] == [1, 3]
+    assert "\nunsure: 2 more such calls" in short
+    assert "faults: 0;" in short
+
+
 def test_replays_in_a_fresh_process(recording, replay):
     assert (
         replay(recording).stdout
