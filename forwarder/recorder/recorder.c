@@ -324,7 +324,7 @@ static void commit(struct call *call)
         }
         if (!touches_record(&call->touches, DATA_DEVICE_WRITE)) {
             recorder_note(call->function, REPLAY_MAY_DIFFER,
-                          "another thread wrote pinned memory within its reach while it ran");
+                          "a thread wrote to a page of its pinned memory while it ran");
         }
     }
     struct call_header header = {own_thread_id(),

@@ -87,7 +87,7 @@ def test_static_runtime_taken_apart(workload, real_driver, tmp_path):
 
 def test_gpus_writes_are_compared_beside_a_threads(case, tmp_path):
     recordings.record(tmp_path / "recording", case(CONTESTED))
-    # A page for each of 51 kernels. Each of 50 copies spans two and a word, but one is the thread's.
+    # A page for each of 51 kernels. Each of 50 copies has a page and a word beside the thread's.
     assert f"all {51 * 4096 + 50 * 4100} bytes" in replayed(tmp_path / "recording")
 
 
@@ -98,7 +98,7 @@ def test_case(name, case, native_output, tmp_path):
     command = case(name) if name == "managed_variable" else case(name, "-DWITHOUT_MANAGED_VARIABLE")
     done = recordings.record(tmp_path / "recording", command, timeout=60)
     assert done.stdout == native_output(command)
-    assert ("another thread wrote" in done.stderr) == (name == CONTESTED)
+    assert ("a thread wrote" in done.stderr) == (name == CONTESTED)
     if name in NOT_RECORDED:
         assert NOT_RECORDED[name] in done.stderr
     else:

@@ -46,7 +46,7 @@ def on_fake_driver(fake_driver):
 @pytest.mark.parametrize("memory", [PINNED, REGISTERED], ids=["pinned", "registered"])
 def test_is_stored_for_the_next_kernel(memory, record_script):
     path, done = record_script(memory + WRITE_DURING_A_KERNEL)
-    assert "a replay may differ: another thread wrote pinned memory" in done.stderr
+    assert "a replay may differ: a thread wrote to a page of its pinned memory" in done.stderr
     waiting, following, last = recordings.calls_of(path, "cuLaunchKernel")
     assert [data.role for data in waiting.data] == [Role.HOST_WRITE]
     (data,) = following.data
