@@ -35,8 +35,9 @@ def driver(request, made_once):
     )
 
 
-def test_slots_are_those_of_the_source(driver):
-    symbols = run(["nm", driver]).stdout
+def check_slots(driver, nm):
+    """Returns the analysis, and the addresses that `nm` gives."""
+    symbols = run([nm, driver]).stdout
     addresses = {name: int(at, 16) for at, name in re.findall(r"^(\w+) \w (\w+)", symbols, re.M)}
     model = cupatch.analyze(driver)
     assert {entry.name: entry.slot for entry in model.entries if entry.slot} == {
@@ -44,6 +45,11 @@ def test_slots_are_those_of_the_source(driver):
     }
     assert model.entry("cuWeigh").target == addresses["weigh"]
     assert model.entry("cuInit").shape == "indirect-call"
+    return model, addresses
+
+
+def test_slots_are_those_of_the_source(driver):
+    model, addresses = check_slots(driver, "nm")
     assert model.entry("cuSum").lookup_pointers == (addresses["lookup_table"] + 8,)
     assert model.version is None
 

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* These two take whole pages. From now on they count as clean; false if they cannot be tracked. */
+/* Makes whole pages count as clean. False where they cannot be tracked. */
 bool written_pages_track(uintptr_t start, uintptr_t end);
 void written_pages_untrack(uintptr_t start, uintptr_t end);
 

@@ -19,14 +19,13 @@ static bool can_be_watched(const struct region *region)
 static void watch(struct region *region, uintptr_t start, size_t size)
 {
     /* A remote GPU's writes are made by a thread of this process. */
-    bool is_watched = !backend_forwards && can_be_watched(region) &&
-                      written_pages_track(page_floor(start), page_ceiling(start + size));
-    region->flags = is_watched ? region->flags | IS_WATCHED : region->flags & ~(unsigned)IS_WATCHED;
+    region->is_tracked = !backend_forwards && can_be_watched(region) &&
+                         written_pages_track(page_floor(start), page_ceiling(start + size));
 }
 
 void twins_stop_watching(const struct region *region)
 {
-    if (region->flags & IS_WATCHED && region->kind == REGION_REGISTERED) {
+    if (region->is_tracked && region->kind == REGION_REGISTERED) {
         written_pages_untrack(page_floor(region->start), page_ceiling(region->end));
     }
 }
@@ -58,8 +57,7 @@ static bool put_twin(struct region *region, enum data_role role, uintptr_t start
     while (start < end) {
         uintptr_t first = start;
         uintptr_t last = end;
-        if (role == DATA_DEVICE_WRITE && region->flags & IS_WATCHED &&
-            written_pages_find(&first, &last)) {
+        if (role == DATA_DEVICE_WRITE && region->is_tracked && written_pages_find(&first, &last)) {
             leave_unsent(region, first, last);
             is_whole = false;
         } else {

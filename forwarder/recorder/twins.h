@@ -11,8 +11,8 @@
 #include "codec.h"
 #include "mirror.h"
 
-/* A region's `flags`. The lower ones are host_regions.c's. */
-enum { HAS_TWIN = 1 << 8, IS_WATCHED = 1 << 9 };
+/* One of a region's `flags`. The lower ones are host_regions.c's. */
+enum { HAS_TWIN = 1 << 8 };
 
 /* `role` is DATA_HOST_WRITE before the work, and DATA_DEVICE_WRITE after it. Those that answer are
  * false if they have left out a page, since a thread has written it. */

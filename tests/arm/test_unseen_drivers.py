@@ -1,7 +1,5 @@
 """aarch64 drivers that are built unlike the real one, with exports that the headers do not know."""
 
-import re
-
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -10,7 +8,7 @@ import cupatch
 from cupatch.analysis.files import open_image
 from tests.support import tools
 from tests.test_bad_input import PROPERTY
-from tests.test_unseen_drivers import COUNTS, TRAMPOLINES
+from tests.test_unseen_drivers import COUNTS, check_slots
 
 # Told of another level itself, Zig would first build its own run-time library again.
 BUILDS = {
@@ -32,14 +30,7 @@ def driver(request, arm_program):
 
 
 def test_slots_are_those_of_the_source(driver):
-    symbols = tools.run(["aarch64-linux-gnu-nm", driver]).stdout
-    addresses = {name: int(at, 16) for at, name in re.findall(r"^(\w+) \w (\w+)", symbols, re.M)}
-    model = cupatch.analyze(driver)
-    assert {entry.name: entry.slot for entry in model.entries if entry.slot} == {
-        name: addresses[f"slot_{name}"] for name in TRAMPOLINES
-    }
-    assert model.entry("cuWeigh").target == addresses["weigh"]
-    assert model.entry("cuInit").shape == "indirect-call"
+    check_slots(driver, "aarch64-linux-gnu-nm")
 
 
 @pytest.mark.parametrize("name", ["auditor", "bundle"])
