@@ -86,9 +86,15 @@ def test_static_runtime_taken_apart(workload, real_driver, tmp_path):
 
 
 def test_gpus_writes_are_compared_beside_a_threads(case, tmp_path):
+    """It takes two cores for the thread to write during a copy."""
     recordings.record(tmp_path / "recording", case(CONTESTED))
-    # A page for each of 51 kernels. Each of 50 copies has a page and a word beside the thread's.
-    assert f"all {51 * 4096 + 50 * 4100} bytes" in replayed(tmp_path / "recording")
+    copies = recordings.calls_of(tmp_path / "recording", "cuMemcpy2D")
+    # If the thread got no core during a copy, there is no warning, and its page is compared too.
+    undisturbed = sum(not copy.notes for copy in copies)
+    print(undisturbed, "copies were undisturbed")
+    assert undisturbed < len(copies) == 50
+    # A page for each of 51 kernels. Each copy has a page and a word beside the thread's.
+    assert f"all {(51 + undisturbed) * 4096 + 50 * 4100} bytes" in replayed(tmp_path / "recording")
 
 
 @pytest.mark.parametrize(
