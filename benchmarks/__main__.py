@@ -13,6 +13,7 @@ from benchmarks.interception import Interception
 from benchmarks.loops import LOOPS, Loops
 from benchmarks.readers import measure_readers, measure_report
 from benchmarks.remote import Remote
+from benchmarks.suspended import measure_resuming
 from benchmarks.ways import Options, Ways
 from cupatch.errors import DriverNotFoundError
 from tests.support.drivers import fetch
@@ -23,6 +24,7 @@ _LOCAL = [*_WITHOUT_GPU, "gpt2", "profile", "recording"]
 _REMOTE = ["transfers", "models", "start", "weights"]
 _LOOPS = ["counts", "steps"]
 _MEMORY = ["pinned", "managed", "ranks"]
+_OTHERS = ["readers", "report", "resume", "ssh"]
 # The part `ssh` is in no group: it downloads sshd, and a GPU's machine may have no network.
 _GROUPS = {"remote": _REMOTE, "loops": _LOOPS, "memory": _MEMORY}
 
@@ -74,12 +76,12 @@ parser.add_argument(
     "parts",
     nargs="*",
     help=f"default: {' '.join(_WITHOUT_GPU)}. Also readers, report and ssh, "
-    "and on a GPU gpt2, profile, recording, "
+    "and on a GPU gpt2, profile, recording, resume, "
     + ", ".join(f"{group} ({' '.join(members)})" for group, members in _GROUPS.items()),
 )
 arguments = parser.parse_args()
 parts = [part for word in arguments.parts or _WITHOUT_GPU for part in _GROUPS.get(word, [word])]
-if unknown := set(parts) - {*_LOCAL, *_REMOTE, *_LOOPS, *_MEMORY, "readers", "report", "ssh"}:
+if unknown := set(parts) - {*_LOCAL, *_REMOTE, *_LOOPS, *_MEMORY, *_OTHERS}:
     parser.error(f"no such part: {', '.join(unknown)}")
 if ("{port}" in arguments.peer) != (arguments.peer_port is not None):
     parser.error("--peer-port and a {port} in --peer go together")
@@ -114,3 +116,5 @@ with tempfile.TemporaryDirectory() as folder:
         for part in [*_REMOTE, "ssh", *_LOOPS, *_MEMORY]:
             if part in parts:
                 getattr(loops if part in _LOOPS else remote, part)()
+        if "resume" in parts:
+            measure_resuming(ways)

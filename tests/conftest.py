@@ -35,6 +35,7 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
 
 
 def pytest_generate_tests(metafunc):

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import re
@@ -16,6 +17,14 @@ RUNTIME_CASES = PROGRAMS / "runtime_cases.cu"
 SECONDS = int(os.environ.get("CUPATCH_TEST_SECONDS", "200"))
 # NCCL opens sockets of its own, even for one rank.
 os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+
+
+@pytest.fixture(autouse=True)
+def share_of_the_gpu(request, made_once):
+    with made_once("the GPU", "users", Path.touch).open() as lock:
+        is_alone = request.node.get_closest_marker("alone")
+        fcntl.flock(lock, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,26 @@ def resnet():
     return [losses, digest(model.conv1.weight.detach().cpu().numpy())]
 
 
+def resnet_in_steps():
+    """It reads a line before each step, if there is one, and prints the step's number after it."""
+    torch = deterministic_torch()
+    import torchvision
+
+    model = torchvision.models.resnet18(num_classes=10).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    for step in range(24):
+        images, labels = torch.randn(32, 3, 224, 224).pin_memory(), torch.randint(10, (32,))
+        sys.stdin.readline()
+        optimizer.zero_grad()
+        output = model(images.cuda(non_blocking=True))
+        loss = torch.nn.functional.cross_entropy(output, labels.cuda())
+        loss.backward()
+        optimizer.step()
+        assert loss.isfinite()
+        print(step, flush=True)
+    return [digest(weights.cpu().numpy()) for weights in model.state_dict().values()]
+
+
 def gpt2(dtype="float32"):
     torch = deterministic_torch()
     from transformers import GPT2Config, GPT2LMHeadModel
