@@ -47,9 +47,9 @@ JIT_OPTIONS = Custom("codec_jit_options(c, $numOptions, &$options, &$optionValue
 LIBRARY_JIT_OPTIONS = Custom(
     "codec_jit_options(c, $numJitOptions, &$jitOptions, &$jitOptionsValues)"
 )
-LIBRARY_OPTIONS = Custom(
-    "codec_library_options(c, &$numLibraryOptions, &$$, &$libraryOptionValues)"
-)
+_LIBRARY_OPTIONS = "codec_library_options(c, &$numLibraryOptions, &$$, &$libraryOptionValues"
+LIBRARY_OPTIONS = Custom(f"{_LIBRARY_OPTIONS}, true)")
+LIBRARY_FILE_OPTIONS = Custom(f"{_LIBRARY_OPTIONS}, false)")
 NEW_LINKER = _output_then("codec_link_create_reply(c, $$)")
 LINKER = Custom("codec_link_logs(c, $$)")
 ENDED_LINKER = Custom(reply="codec_link_destroy_reply(c, $$)")

@@ -72,7 +72,7 @@ void codec_jit_options(struct codec *c, unsigned int count, void *options_slot, 
 /* Before the image that the options are for. */
 void codec_note_jit_target(struct codec *c, unsigned int count, const CUjit_option *options);
 void codec_library_options(struct codec *c, unsigned int *count, void *options_slot,
-                           void *values_slot);
+                           void *values_slot, bool is_from_memory);
 void codec_link_logs(struct codec *c, CUlinkState state);
 void codec_link_create_reply(struct codec *c, const CUlinkState *state);
 void codec_link_complete_reply(struct codec *c, CUlinkState state, void **cubin,

@@ -110,23 +110,27 @@ void codec_note_jit_target(struct codec *c, unsigned int count, const CUjit_opti
     }
 }
 
+/* cuBLASLt says that its images are preserved, and gives no list of values. */
 void codec_library_options(struct codec *c, unsigned int *count, void *options_slot,
-                           void *values_slot)
+                           void *values_slot, bool is_from_memory)
 {
     CUlibraryOption *names = codec_array(c, options_slot, *count, sizeof(*names), CODEC_IN);
     void **values = codec_array(c, values_slot, *count, sizeof(*values), CODEC_IN);
     unsigned int kept = 0;
-    for (unsigned int i = 0; names && values && i < *count; i++) {
-        if (names[i] == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE && values[i]) {
+    bool drops = codec_decodes(c) && is_from_memory;
+    for (unsigned int i = 0; names && i < *count; i++) {
+        if (names[i] == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE && values && values[i]) {
             codec_unsupported(c, "unified function tables lie in the program's own memory");
         }
         /* The worker's copy of the image is not preserved, so the driver must make its own. */
-        if (codec_decodes(c) && names[i] != CU_LIBRARY_BINARY_IS_PRESERVED) {
-            names[kept] = names[i];
-            values[kept++] = values[i];
+        if (drops && names[i] != CU_LIBRARY_BINARY_IS_PRESERVED) {
+            if (values) {
+                values[kept] = values[i];
+            }
+            names[kept++] = names[i];
         }
     }
-    if (codec_decodes(c) && names && values) {
+    if (drops && names) {
         *count = kept;
     }
 }

@@ -7,8 +7,8 @@ from cupatch.forwarder.api.row import (
 )
 from cupatch.forwarder.api.visitors import (
     ENDED_LINKER, IMAGE, IMAGE_WITH_OPTIONS, INPUT_FILE, JIT_OPTIONS, LAUNCH_CONFIG, LIBRARY_FILE,
-    LIBRARY_IMAGE, LIBRARY_JIT_OPTIONS, LIBRARY_OPTIONS, LINKER, LINKER_INPUT, LINKER_OUTPUT,
-    NEW_LINKER, RETURNED_TEXT,
+    LIBRARY_FILE_OPTIONS, LIBRARY_IMAGE, LIBRARY_JIT_OPTIONS, LIBRARY_OPTIONS, LINKER, LINKER_INPUT,
+    LINKER_OUTPUT, NEW_LINKER, RETURNED_TEXT,
 )
 
 ROWS = (
@@ -54,7 +54,7 @@ ROWS = (
         invalidates=NOTHING, check=Check.LOAD_LIBRARY),
     Row("cuLibraryLoadFromFile", {"library": OUT, "fileName": LIBRARY_FILE,
         "jitOptions": LIBRARY_JIT_OPTIONS, "jitOptionsValues": WITH_ANOTHER,
-        "libraryOptions": LIBRARY_OPTIONS, "libraryOptionValues": WITH_ANOTHER},
+        "libraryOptions": LIBRARY_FILE_OPTIONS, "libraryOptionValues": WITH_ANOTHER},
         invalidates=NOTHING, check=Check.LOAD_LIBRARY),
     Row("cuLibraryUnload", invalidates=Epoch.MODULES | Epoch.MEMORY,
         effects=BLOCKING_FREE | Effect.UNLOADS),
@@ -85,7 +85,7 @@ ROWS = (
     Query("cuFuncGetName", {"name": RETURNED_TEXT}, client=Remembered(KERNEL_STATE)),
     Query("cuFuncGetParamCount", {"paramCount": OUT}),
     Query("cuFuncGetParamInfo", {"paramOffset": OUT, "paramSize": OUT}),
-    Query("cuFuncIsLoaded", {"state": OUT}, invalidates=Epoch.STATE),
+    Query("cuFuncIsLoaded", {"state": OUT}),
     Row("cuFuncLoad"),
     Row("cuFuncSetAttribute", client=Queued(KERNEL_STATE), invalidates=NOTHING,
         wrapped=Wrapped.CLIENT, check=Check.SET_FUNCTION_ATTRIBUTE),
@@ -112,7 +112,7 @@ ROWS = (
     FrequentQuery("cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags", {"numBlocks": OUT},
         client=Remembered(KERNEL_STATE | Epoch.ATTRIBUTES), flags="CUoccupancy_flags"),
     FrequentQuery("cuOccupancyMaxActiveClusters", {"numClusters": OUT, "config": LAUNCH_CONFIG},
-        client=Remembered(KERNEL_STATE | Epoch.ATTRIBUTES)),
+        client=Remembered(KERNEL_STATE | Epoch.ATTRIBUTES), check=Check.CLUSTER_OCCUPANCY),
     Query("cuOccupancyMaxPotentialBlockSize",
         {"minGridSize": OUT, "blockSize": OUT, "blockSizeToDynamicSMemSize": CALLBACK},
         effects=Effect.HARMLESS_CALLBACK),

@@ -52,6 +52,7 @@ class Player:
         self._primary_contexts = plan.model.primary_contexts
         self._retained_early: set[int] = set()
         self._invokers: dict[Signature, Invoker] = {}
+        self._preserved: list[OuterBlocks] = []
         self._last_differing = 0
 
     def start(self) -> None:
@@ -169,6 +170,9 @@ class Player:
         with OuterBlocks(call, self._translation.check_data) as blocks:
             blocks.fill_in(memory)
             self._invoke(step, memory)
+            # Some stored recordings still have the option that lets the driver read an image later.
+            if call.data_of(Role.IMAGE) and call.arguments.get("libraryOptionValues") == 0:
+                self._preserved.append(blocks)
             for data in call.data_of(Role.COPY_RESULT):
                 self._compare(call, data, blocks.result(data.place))
         for data in call.data_of(Role.DEVICE_WRITE):

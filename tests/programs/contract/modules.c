@@ -50,6 +50,33 @@ CUkernel kernel_in(CUlibrary library, const char *name)
     return found;
 }
 
+/* cuBLASLt loads its kernels so. The copy reuses the memory of a request that has been freed. */
+CASE(preserved_image_with_no_list_of_values)
+{
+    static char image[1 << 20];
+    CUlibrary library;
+    CUkernel kernel;
+    CUlibraryOption preserved = CU_LIBRARY_BINARY_IS_PRESERVED;
+    memset(stpcpy(image, STORE_PTX), '\n', sizeof(image) / 2);
+    strcat(image, ".visible .entry add() { ret; }\n");
+    SHOW(cuLibraryLoadData(&library, image, NULL, NULL, 0, &preserved, NULL, 1));
+    int *device = on_device(sizeof(image));
+    char *other = memset(malloc(sizeof(image)), 1, sizeof(image));
+    MUST(cuMemcpyHtoD((CUdeviceptr)device, other, sizeof(image) / 2));
+    SHOW(cuLibraryGetKernel(&kernel, library, "add"));
+    SHOW(cuLibraryUnload(library));
+    free(other);
+}
+
+CASE(file_cannot_be_preserved, NEEDS_GPU)
+{
+    CUlibrary library;
+    CUlibraryOption preserved = CU_LIBRARY_BINARY_IS_PRESERVED;
+    char *path = temporary_file(STORE_PTX, strlen(STORE_PTX));
+    SHOW(
+        cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, &preserved, (void *[]){(void *)1}, 1));
+}
+
 /* A library's managed variables belong to no context. */
 CASE(managed_variables, NEEDS_GPU)
 {

@@ -41,6 +41,9 @@ struct CUmod_st {
     /* Those that its text declares as PTX does. */
     CUfunction *entries;
     size_t entry_count;
+    /* An image that the driver has been told it may read later, and how it began. */
+    const void *preserved;
+    char start[4];
 };
 
 CUmodule new_module(CUcontext context);

@@ -141,6 +141,10 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
     TRY(check_initialised());
     *library = (CUlibrary)new_module(NULL);
     find_entries((CUmodule)*library, image);
+    if (count > 0 && options[0] == CU_LIBRARY_BINARY_IS_PRESERVED) {
+        ((CUmodule)*library)->preserved = image;
+        memcpy(((CUmodule)*library)->start, image, sizeof(((CUmodule)*library)->start));
+    }
     return CUDA_SUCCESS;
 }
 
@@ -166,7 +170,10 @@ CUresult cuLibraryUnload(CUlibrary library)
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
     CUfunction function;
-    TRY(cuModuleGetFunction(&function, (CUmodule)library, name));
+    CUmodule module = (CUmodule)library;
+    REQUIRE(!module->preserved || !memcmp(module->preserved, module->start, sizeof(module->start)),
+            INVALID_IMAGE);
+    TRY(cuModuleGetFunction(&function, module, name));
     *kernel = &function->kernel;
     return CUDA_SUCCESS;
 }
