@@ -197,3 +197,21 @@ def test_which_frames_are_the_users(file, library, is_users):
 def test_code_that_a_library_generates_is_not_the_users():
     files = "<string>", "train.py", "/a/site-packages/triton/jit.py", "<string>"
     assert split_at_users_line([Frame("f", file, 1) for file in files])[0] == ("train.py", 1)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        ["add(float*)", "__device_stub__Z3addPf(float*)"],
+        ["add", "__device_stub__Z3addPf"],
+        ["(anonymous namespace)::add(float*)", "__device_stub__ZN8_GLOBAL_3addEPf(float*)"],
+        ["void n::add<float>(float*)", "void n::__wrapper__device_stub_add<float>(float*&)"],
+        ["__device_stub__Z3addPf(float*)"],
+        ["__device_stub__add(float*)"],
+    ],
+    ids=["nvcc", "inlined", "anonymous", "template", "tail call", "clang"],
+)
+def test_a_launch_belongs_to_its_own_line_and_not_to_the_kernels(inner):
+    stack = [Frame("solve(int)", "a.cu", 30, "/a/app")]
+    stack += [Frame(function, "a.cu", 5, "/a/app") for function in inner]
+    assert split_at_users_line(stack)[0] == ("a.cu", 30)

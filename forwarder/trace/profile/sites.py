@@ -31,6 +31,16 @@ class Line(NamedTuple):
 NO_LINE = Line(None, None)
 
 
+def _is_launch_stub(stack: Sequence[Frame], depth: int) -> bool:
+    """A compiler makes host functions that launch a kernel, and gives them the line of its
+    definition. nvcc's outermost one has the kernel's own name, which its callee's name holds."""
+    function = stack[depth].function or ""
+    callee = (stack[depth + 1].function or "") if depth + 1 < len(stack) else ""
+    name = match[1] if (match := re.search(r"(\w+)(?:[<(]|$)", function)) else ""
+    inner_stub = rf"__device_stub__Z.*{len(name)}{name}|__wrapper__device_stub_{name}\b"
+    return "__device_stub_" in function or bool(name and re.search(inner_stub, callee))
+
+
 def is_users(stack: Sequence[Frame], depth: int) -> bool:
     frame = stack[depth]
     # Code that is made with `exec`, as Triton's launchers are, is its caller's.
@@ -41,7 +51,8 @@ def is_users(stack: Sequence[Frame], depth: int) -> bool:
         return False
     if frame.library is None:
         return not _INSTALLED_PYTHON.search(frame.file)
-    return not _INSTALLED_LIBRARY.search(frame.library) and not _INSTALLED_HEADER.search(frame.file)
+    is_installed = _INSTALLED_LIBRARY.search(frame.library) or _INSTALLED_HEADER.search(frame.file)
+    return not is_installed and not _is_launch_stub(stack, depth)
 
 
 def split_at_users_line(stack: Sequence[Frame]) -> tuple[Line, tuple[Frame, ...]]:
