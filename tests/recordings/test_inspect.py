@@ -124,6 +124,23 @@ def test_threads_and_polls_may_take_any_turns(case, on_fake_driver, tmp_path):
     assert tools.cupatch("diff", tmp_path / "a", tmp_path / "b").stdout.startswith("They agree,")
 
 
+def test_any_thread_may_let_go_of_a_module(record_script):
+    text = """
+import threading
+context = c_void_p()
+cuda.cuCtxGetCurrent(byref(context))
+unload = lambda: cuda.cuCtxSetCurrent(context) or cuda.cuModuleUnload(module)
+%s
+allocate(8)
+"""
+    ways = {
+        "a": "unload()",
+        "b": "(thread := threading.Thread(target=unload)).start(); thread.join()",
+    }
+    paths = [record_script(text % way, name)[0] for name, way in ways.items()]
+    assert tools.cupatch("diff", *paths).stdout.startswith("They agree")
+
+
 def test_types_come_from_a_kernels_name():
     name = "void at::run<4, {lambda(float, int)#1}>(int, std::array<char*, 2ul>, float const*)"
     assert parameter_types(name) == ["int", "std::array<char*, 2ul>", "float const*"]

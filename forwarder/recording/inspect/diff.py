@@ -15,6 +15,8 @@ from operator import itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from cupatch.forwarder.api.row import Check, Effect
+from cupatch.forwarder.api.row import Role as CallRole
 from cupatch.forwarder.api.rows import row_of
 from cupatch.forwarder.recording.format.data import Data
 from cupatch.forwarder.recording.format.framing import STORED_ROLES, Role
@@ -22,7 +24,7 @@ from cupatch.forwarder.recording.format.image import WORD
 from cupatch.forwarder.recording.format.reader import Recording
 from cupatch.forwarder.recording.format.recorded_call import Mention, RecordedCall
 from cupatch.forwarder.recording.format.scanning import Skip
-from cupatch.forwarder.recording.format.signatures import LOWEST_POINTER
+from cupatch.forwarder.recording.format.signatures import LOWEST_POINTER, Signature
 from cupatch.forwarder.recording.inspect.allocations import Allocation
 from cupatch.forwarder.recording.inspect.kernel_arguments import parameter_types
 from cupatch.forwarder.recording.inspect.model import Model
@@ -36,6 +38,7 @@ _ADDRESSES = range(1 << 44, 1 << 48)
 _MAX_REMEMBERED = 1 << 12
 _SCALAR_WORDS = "unsigned|signed|const|char|short|int|long|float|double|bool|__half|__nv_bfloat16"
 _PLAIN_TYPE = re.compile(rf"({_SCALAR_WORDS}| )+$|.*\*[a-z_ ]*$")
+_CONTEXT_CHOICES = CallRole.SETS_CONTEXT, CallRole.PUSHES_CONTEXT, CallRole.POPS_CONTEXT
 _DATA_NAMES = {
     Role.IMAGE: "the module image",
     Role.COPY_SOURCE: "the data sent",
@@ -161,19 +164,35 @@ def _skip_timing(function: FunctionInfo) -> Skip:
     return Skip.ALWAYS if row_of(function.name).depends_on_timing else Skip.NEVER
 
 
-def _entries(recording: Recording) -> Iterator[tuple[int, _Entry]]:
-    """Each after its thread, numbered in the order of their first calls."""
+def _is_housekeeping(signature: Signature) -> bool:
+    """A framework lets go of a handle on whichever thread used it last, which first has to choose
+    its context. Neither call changes any data."""
+    row = signature.row
+    return (
+        row.role in _CONTEXT_CHOICES
+        or row.check is Check.DESTROY_EVENT
+        or row.role is CallRole.DESTROYS_GRAPH
+        or bool(row.effects & (Effect.UNLOADS | Effect.ENDS_STREAM))
+    )
+
+
+def _entries(recording: Recording) -> Iterator[tuple[int, _Entry] | None]:
+    """Each after its thread, numbered in the order of their first calls. None for housekeeping."""
     model, made = Model(), Counter[int]()
     meanings = _Meanings(model)
     threads: dict[int, int] = {}
     depends_on_timing = functools.cache(lambda signature: signature.row.depends_on_timing)
+    is_housekeeping = functools.cache(_is_housekeeping)
     for step in model.steps(recording, skip=_skip_timing):
         call = step.call
-        if depends_on_timing(call.signature):
-            continue
-        thread = threads.setdefault(call.thread, len(threads))
         if step.made or step.ended:
             meanings.clear()
+        if depends_on_timing(call.signature):
+            continue
+        if is_housekeeping(call.signature) and not call.result:
+            yield None
+            continue
+        thread = threads.setdefault(call.thread, len(threads))
         for allocation in step.made:
             made[thread] += 1
             meanings.names[allocation] = allocation.variable or (thread, made[thread])
@@ -185,7 +204,8 @@ def compare(first: Recording, second: Recording) -> Outcome:
     outcome = judge.outcome
     waiting: defaultdict[int, tuple[deque[_Entry], deque[_Entry]]]
     waiting = defaultdict(lambda: (deque(), deque()))
-    for pair in zip_longest(_entries(first), _entries(second)):
+    for pair in zip_longest(_entries(first), _entries(second), fillvalue=()):
+        outcome.compared += pair[0] is None
         for side, item in enumerate(pair):
             if item:
                 ours, theirs = queues = waiting[item[0]]
