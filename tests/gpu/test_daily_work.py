@@ -54,8 +54,9 @@ def test_training_that_is_cut_and_suspended(real_driver, workload, native_output
                 proxy.cut_all()
             assert client.answer() == str(step), client.process.stderr.read()
         output, errors = client.process.communicate()
+        assert server.messages().count("is back") >= 10
     assert last_json(output) == expected
-    assert errors.count("the connection is back") == 10, errors
+    assert 1 <= errors.count("the connection is back") <= 10, errors
 
 
 @pytest.mark.alone

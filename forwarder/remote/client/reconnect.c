@@ -93,8 +93,10 @@ static int try_to_reconnect(struct reconnector *self, size_t index)
         return ECONNREFUSED;
     }
     int error = socket ? replace(self, index, socket) : EIO;
+    /* The connections that one fault has broken are not all found broken at once. */
+    bool is_new_fault = !self->back_at || self->lost_at - self->back_at > SECOND;
     /* A worker that is dying closes its sockets one by one, so the server may not know yet. */
-    if (error == 0 || now_ns() - self->lost_at > LONGEST_PAUSE) {
+    if ((error == 0 && is_new_fault) || now_ns() - self->lost_at > LONGEST_PAUSE) {
         announce_loss(self);
     }
     return error;
@@ -195,6 +197,7 @@ static void restore(struct reconnector *self)
     }
     if (self->has_announced_loss && !link->signals.error) {
         warn("%s: the connection is back.", self->url);
+        self->back_at = now_ns();
     }
     self->has_announced_loss = false;
     /* Acknowledgements may have gone down with a connection, and a writer may be waiting for them.

@@ -18,6 +18,7 @@ struct reconnector {
     /* The rest is the thread's own. */
     bool has_announced_loss;
     int64_t lost_at;
+    int64_t back_at;
     int64_t silent_for;
     int64_t reported_at;
     uint64_t bytes_seen;
