@@ -43,7 +43,7 @@ parser.add_argument(
     "--shortcuts",
     action="append",
     metavar="NAMES",
-    help="a value of CUPATCH_SHORTCUTS; give several for a row each. Default: none",
+    help="a value of CUPATCH_SHORTCUTS; give several for a row each. Default: all",
 )
 parser.add_argument(
     "--transport",
@@ -57,9 +57,11 @@ parser.add_argument(
 )
 parser.add_argument(
     "--before",
-    default="",
+    action="append",
+    default=[],
     metavar="COMMAND",
-    help="another build's cupatch, for calls, startup, readers and remote to measure beside this",
+    help="another build's cupatch, for calls, startup, readers and remote to measure beside this. "
+    "Only remote takes a second",
 )
 parser.add_argument(
     "--round-trip",
@@ -88,6 +90,9 @@ if ("{port}" in arguments.peer) != (arguments.peer_port is not None):
 # NCCL opens sockets even for one rank, and JAX would take most of a GPU that others share here.
 os.environ.update(NCCL_SOCKET_IFNAME="lo", XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
+befores = [shlex.split(command) for command in arguments.before]
+before = befores[0] if befores else []
+
 try:
     driver = cupatch.analyze(arguments.driver)
 except DriverNotFoundError:
@@ -95,17 +100,17 @@ except DriverNotFoundError:
 print(f"Driver {driver.version}")
 with tempfile.TemporaryDirectory() as folder:
     if "readers" in parts:
-        measure_readers(Path(folder), shlex.split(arguments.before))
+        measure_readers(Path(folder), before)
     if "report" in parts:
         measure_report(Path(folder))
     if local_parts := [part for part in _LOCAL if part in parts]:
-        interception = Interception(Path(driver.path), Path(folder), shlex.split(arguments.before))
+        interception = Interception(Path(driver.path), Path(folder), before)
         for part in local_parts:
             getattr(interception, part)()
     options = Options(
         transports=arguments.transport,
-        shortcuts=arguments.shortcuts or ["none"],
-        before=shlex.split(arguments.before),
+        shortcuts=arguments.shortcuts or ["all"],
+        befores=befores,
         peer=shlex.split(arguments.peer),
         peer_port=arguments.peer_port,
         delays=arguments.round_trip,

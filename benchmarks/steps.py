@@ -122,6 +122,9 @@ def cupy():
 def numba():
     """Ten sweeps of a stencil over a new copy of a grid, which is then read back."""
     import numpy as np
+
+    # numba-cuda still names it, though NumPy 2.5 has dropped it.
+    np.row_stack = np.vstack
     from numba import cuda
 
     @cuda.jit

@@ -17,7 +17,7 @@ from tests.support.server import Server
 class Options:
     transports: Sequence[str]
     shortcuts: Sequence[str]
-    before: Sequence[str]
+    befores: Sequence[Sequence[str]]
     peer: Sequence[str]
     peer_port: int | None
     delays: Sequence[float]
@@ -44,11 +44,12 @@ class Ways(ExitStack):
         super().__init__()
         self.driver, self.folder, self.options = driver, folder, options
         self.builds = [
-            Build(tuple(CUPATCH), names, "" if names == "none" else f", shortcuts {names}")
+            Build(tuple(CUPATCH), names, "" if names == "all" else f", shortcuts {names}")
             for names in options.shortcuts
         ]
-        if options.before:
-            self.builds.append(Build(tuple(options.before), "none", ", before"))
+        for number, command in enumerate(options.befores, 1):
+            label = ", before" if number == 1 else f", before ({number})"
+            self.builds.append(Build(tuple(command), "", label))
         self._servers: dict[tuple[str, tuple[str, ...]], Server] = {}
 
     def compile(self, source: str, *flags: str) -> str:

@@ -222,6 +222,11 @@ static void launch_config_key(struct codec *c, CUlaunchConfig *config)
         CUlaunchAttribute *attribute = &config->attrs[i];
         codec_number(c, attribute->id);
         codec_value(c, &attribute->value, codec_attribute_size(attribute));
+        /* A query may be about a cluster that is wider than any that could be launched. */
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
+            attribute->value.clusterDim.x > MAX_CLUSTER_BLOCKS) {
+            codec_number(c, config->gridDimX % attribute->value.clusterDim.x);
+        }
         is_cooperative |=
             attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
         /* The call must be awaited: the first has an output, and an event may be gone. */

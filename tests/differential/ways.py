@@ -16,7 +16,7 @@ from tests.support.proxy import LINK_MESSAGE, Proxy
 from tests.support.server import TRANSPORTS, Server
 from tests.support.ssh import SshHost
 
-WAYS = ("native", *TRANSPORTS, "recorded", "tcp-shortcuts")
+WAYS = ("native", *TRANSPORTS, "recorded", "tcp-plain")
 # These go through a proxy that cuts connections at seeded random bytes.
 CUT_WAYS = ("tcp-cut", "tls-cut", "ssh-cut")
 SOURCES = sorted((tools.PROGRAMS / "differential").glob("*.c"))
@@ -88,8 +88,8 @@ class Bench:
                 server = Server(way.partition("-")[0], self._driver, cupatch=self._cupatch)
                 self._servers[way] = stack.enter_context(server)
                 self._variables[way] = server.variables() | {"LD_LIBRARY_PATH": shim}
-                if way == "tcp-shortcuts":
-                    self._variables[way]["CUPATCH_SHORTCUTS"] = "all"
+                if way == "tcp-plain":
+                    self._variables[way]["CUPATCH_SHORTCUTS"] = "none"
             self._stack = stack.pop_all()
         return self
 

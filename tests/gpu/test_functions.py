@@ -53,13 +53,25 @@ def results_in(output):
 def test_functions(name, transport, function_case, native_output, remotely, servers, functions):
     expected = native_output(function_case(name))
     assert [line for line in expected.splitlines() if "UNEXPECTED" in line] == []
-    done = remotely(transport, function_case(name))
+    done = remotely(transport, function_case(name), {"CUPATCH_SHORTCUTS": "none"})
     differences = difflib.unified_diff(expected.splitlines(), done.stdout.splitlines(), lineterm="")
     assert (done.stdout == expected, done.stderr) == (True, ""), "\n".join(differences)
 
     _, server_log = servers(transport)
     travelling = {function.name for function in functions if function.travels}
     assert results_in(expected).keys() & travelling <= results_in(server_log.read_text()).keys()
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.timeout(90)
+def test_functions_with_shortcuts(name, function_case, native_output, remotely):
+    def lines_of(output):
+        """The worker makes graphs of its own, which take up numbers."""
+        return re.sub(r"(graph|cluster)_\d+", r"\1", output).splitlines()
+
+    done = remotely("tcp", function_case(name), {"CUPATCH_SHORTCUTS": "all"})
+    assert lines_of(done.stdout) == lines_of(native_output(function_case(name)))
+    assert done.stderr == ""
 
 
 def test_the_cases_call_nine_functions_in_ten(function_case, native_output, functions, tmp_path):

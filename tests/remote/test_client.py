@@ -169,8 +169,9 @@ def test_env_never_prints_the_token(server):
 
 
 def stats_of(server, text):
+    variables = server.credentials | {"CUPATCH_SHORTCUTS": "none"}
     done = tools.cupatch(
-        "run", "--remote", server.url, "--stats", "--", *script(text), env=server.credentials
+        "run", "--remote", server.url, "--stats", "--", *script(text), env=variables
     )
     numbers = re.search(
         r"(\d+) local, (\d+) queued and (\d+) awaited.* (\d+) bytes.* (\d+)\.", done.stderr

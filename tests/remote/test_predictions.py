@@ -92,6 +92,18 @@ STEPS = {
         "must('cuEventQuery', event); must('cuEventSynchronize', event)",
         50,
     ),
+    "waits behind pageable results": (
+        "launch(); must('cuMemcpyDtoHAsync_v2', byref(c_int()), device, c_size_t(4), stream)\n"
+        "wait()",
+        50,
+    ),
+    "new widths of a cluster": (
+        "cluster = create_string_buffer(pack('IxxxxIII', 4, i % 30 + 1, 1, 1), 72)\n"
+        "config = pack('7IPPI0P', i % 30 + 1, 1, 1, 32, 1, 1, 0, 0, addressof(cluster), 1)\n"
+        "must('cuOccupancyMaxActiveClusters', byref(value), kernel, config)\n"
+        "assert value.value == 132 // (i % 30 + 1)",
+        0,
+    ),
     "contexts and limits": (
         "must('cuCtxPushCurrent_v2', context); launch(); must('cuCtxGetDevice', byref(value))\n"
         "made('cuCtxGetLimit', 0); assert made('cuCtxPopCurrent_v2').value == context.value\n"
@@ -179,7 +191,7 @@ print(cuda.cuLaunchKernel(failing, 1, 1, 1, 2, 1, 1, 0, stream, arguments, None)
 @pytest.mark.parametrize("server", ["unix"], indirect=True)
 @pytest.mark.parametrize(
     ("value", "is_on"),
-    [("all", True), (' "Calls, handles"\r\n', True), ("none", False), ("call", False)],
+    [("all", True), ("", True), (' "Calls, handles"\r\n', True), ("none", False), ("call", False)],
 )
 def test_the_variable_as_people_type_it(value, is_on, server):
     done = server.run(script(START + "launch()"), {"CUPATCH_SHORTCUTS": value, "CUPATCH_STATS": 1})

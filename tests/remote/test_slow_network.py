@@ -169,7 +169,7 @@ for value in 1, 2, 3:
     memset(host, value, 5 << 20)
     assert cuda.cuCtxSynchronize() == 0
 """
-    done = run(server, text)
+    done = run(server, text, CUPATCH_SHORTCUTS="none")
     assert 5 * MIB < done.sent < 6 * MIB
 
 

@@ -58,7 +58,7 @@ def reasons_in(stats):
 @pytest.mark.parametrize("name", CASES)
 def test_reasons(name, server):
     text, function, expected = CASES[name]
-    done = server.run(script(START + text), {"CUPATCH_STATS": 1})
+    done = server.run(script(START + text), {"CUPATCH_STATS": 1, "CUPATCH_SHORTCUTS": "none"})
     assert reasons_in(done.stderr)[function] == expected
 
 

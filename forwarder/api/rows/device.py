@@ -2,13 +2,13 @@
 
 from cupatch.forwarder.api.passing import ADDRESS, FLAT_OUT, OUT, TEXT, Callback, In, Out, signed
 from cupatch.forwarder.api.row import (
-    NOTHING, Check, Epoch, FrequentQuery, Query, Remembered, Replay, Row, Wrapped,
+    NOTHING, Check, FrequentQuery, Query, Remembered, Replay, Row, Wrapped,
 )
 
 ROWS = (
     # Questions
-    Query("cuDeviceCanAccessPeer", {"canAccessPeer": OUT}, invalidates=Epoch.STATE),
-    Query("cuDeviceComputeCapability", {"major": OUT, "minor": OUT}, invalidates=Epoch.STATE),
+    Query("cuDeviceCanAccessPeer", {"canAccessPeer": OUT}),
+    Query("cuDeviceComputeCapability", {"major": OUT, "minor": OUT}),
     FrequentQuery("cuDeviceGet", {"device": OUT}, client=Remembered(NOTHING)),
     FrequentQuery("cuDeviceGetAttribute", {"pi": OUT}, client=Remembered(NOTHING),
         wrapped=Wrapped.WORKER, check=Check.DEVICE_ATTRIBUTE),
@@ -19,7 +19,7 @@ ROWS = (
     Query("cuDeviceGetHostAtomicCapabilities",
         {"capabilities": Out("$count"), "operations": In("$count")}),
     Query("cuDeviceGetLuid", {"deviceNodeMask": OUT, "luid": Out("8")}),
-    Query("cuDeviceGetName", {"name": Out(signed("len"))}),
+    Query("cuDeviceGetName", {"name": Out(signed("len"))}, client=Remembered(NOTHING)),
     Query("cuDeviceGetP2PAtomicCapabilities",
         {"capabilities": Out("$count"), "operations": In("$count")}),
     Query("cuDeviceGetP2PAttribute", {"value": OUT}),
@@ -29,7 +29,7 @@ ROWS = (
     FrequentQuery("cuDeviceGetUuid", {"uuid": OUT}, client=Remembered(NOTHING)),
     FrequentQuery("cuDeviceGetUuid_v2", {"uuid": OUT}, client=Remembered(NOTHING)),
     # ctypes programs call this form by accident, so it works under a memory limit too.
-    Query("cuDeviceTotalMem", {"bytes": OUT}, invalidates=Epoch.STATE,
+    Query("cuDeviceTotalMem", {"bytes": OUT},
         accounting="total_memory_32"),
     FrequentQuery("cuDeviceTotalMem_v2", {"bytes": OUT}, client=Remembered(NOTHING),
         accounting="total_memory"),

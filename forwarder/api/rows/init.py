@@ -24,6 +24,6 @@ ROWS = (
     Query("cuGetProcAddress_v2", {"symbol": TEXT, "pfn": OUT, "symbolStatus": OUT}, client=LOCAL,
         flags="CUdriverProcAddress_flags"),
     # A replay makes its own call first, and then reserves the recorded addresses.
-    Row("cuInit", wrapped=Wrapped.CLIENT | Wrapped.WORKER, role=Role.INITIALIZES,
-        replay=Replay.SKIP),
+    Row("cuInit", invalidates=NOTHING, wrapped=Wrapped.CLIENT | Wrapped.WORKER,
+        role=Role.INITIALIZES, replay=Replay.SKIP),
 )

@@ -5,7 +5,7 @@ from cupatch.forwarder.api.passing import (
 )
 from cupatch.forwarder.api.row import (
     BLOCKING_FREE, CONTEXT_STATE, GPU_WORK, LOCAL_HANDLE, NO_HEADER, NOTHING, OLD_FORM,
-    SHARED_MEMORY, Allocates, Effect, Epoch, Frees, FrequentQuery, Memory, Query, Remembered,
+    SHARED_MEMORY, Allocates, Check, Effect, Epoch, Frees, FrequentQuery, Memory, Query, Remembered,
     Replay, Role, Row, Undeclared, Wrapped,
 )
 from cupatch.forwarder.api.visitors import POINTER_ATTRIBUTES, RANGE_ATTRIBUTES, SHAREABLE_HANDLE
@@ -123,23 +123,25 @@ ROWS = (
     Row("cuMemSetMemPool", {"location": IN_AS_OUT}),
 
     # Address ranges. A replay reserves the recorded ones before its first call.
-    Row("cuMemAddressFree", replay=Replay.SKIP),
-    Row("cuMemAddressReserve", {"ptr": OUT}, role=Role.RESERVES_ADDRESSES, replay=Replay.SKIP),
+    Row("cuMemAddressFree", invalidates=Epoch.MEMORY, replay=Replay.SKIP),
+    Row("cuMemAddressReserve", {"ptr": OUT}, invalidates=Epoch.MEMORY,
+        role=Role.RESERVES_ADDRESSES, replay=Replay.SKIP),
 
     # Virtual memory
     Row("cuMemCreate", {"handle": OUT, "prop": FLAT_IN}, invalidates=NOTHING,
         wrapped=Wrapped.WORKER, accounting="handle_create"),
     Query("cuMemGetAccess", {"flags": OUT, "location": IN}, flags="CUmemAccess_flags"),
     Query("cuMemGetAllocationGranularity", {"granularity": OUT, "prop": FLAT_IN},
-        invalidates=Epoch.MEMORY),
-    Query("cuMemGetAllocationPropertiesFromHandle", {"prop": FLAT_OUT}, invalidates=Epoch.MEMORY),
-    Row("cuMemMap", allocates=Allocates(Memory.MAPPED, "ptr", "size"), accounting="map"),
+        client=Remembered(CONTEXT_STATE)),
+    Query("cuMemGetAllocationPropertiesFromHandle", {"prop": FLAT_OUT}),
+    Row("cuMemMap", invalidates=Epoch.MEMORY, allocates=Allocates(Memory.MAPPED, "ptr", "size"),
+        accounting="map"),
     Row("cuMemMapArrayAsync", {"mapInfoList": In("$count")}, accounting="map_tiles"),
-    Row("cuMemRelease", accounting="handle_release"),
+    Row("cuMemRelease", invalidates=Epoch.MEMORY, accounting="handle_release"),
     Row("cuMemRetainAllocationHandle", {"handle": OUT, "addr": ADDRESS}, invalidates=Epoch.MEMORY,
         accounting="handle_retain"),
     # It can take away the CPU's access, and so end a mirror.
-    Row("cuMemSetAccess", {"desc": In("$count")}, invalidates=Epoch.MEMORY,
+    Row("cuMemSetAccess", {"desc": In("$count")}, invalidates=Epoch.MEMORY, check=Check.SET_ACCESS,
         effects=Effect.READS_HOST, wrapped=Wrapped.WORKER),
     Row("cuMemUnmap", invalidates=Epoch.MEMORY, effects=BLOCKING_FREE, wrapped=Wrapped.WORKER,
         frees=Frees(Memory.MAPPED, "ptr", "size"), accounting="unmap"),

@@ -82,8 +82,13 @@ static void note_result(const struct call *call, int status, bool queued_call_fa
     if (effects & EFFECT_SHOWS_DEVICE_WRITES && status == CUDA_SUCCESS) {
         host_memory_note_wait(&call->session->host_memory);
     }
-    /* An error may be a sticky one, after which everything fails. */
-    bool failed = queued_call_failed || (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY);
+    /* An error may be a sticky one, after which everything fails. But each runtime starts by asking
+     * for a context that is not there, and for its own entry in one. */
+    bool has_found_nothing =
+        effects & EFFECT_REPEATABLE && driver->captures == 0 &&
+        (status == CUDA_ERROR_INVALID_CONTEXT || status == CUDA_ERROR_INVALID_HANDLE);
+    bool failed = queued_call_failed ||
+                  (status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY && !has_found_nothing);
     driver_state_advance(driver, call->description->advances |
                                      (failed && !is_nvml(call) ? EPOCH_STATE : 0));
 }
@@ -122,6 +127,7 @@ bool call_queue(struct call *call, struct buffer *request)
     }
     CALL_LOG("lane %u %s queued", call->lane->number, function_table[call->function].name);
     stats_count_queued(&call->session->stats);
+    call->session->driver.call_steps++;
     call->was_queued = true;
     return true;
 }
@@ -172,6 +178,7 @@ void call_send(struct call *call, struct buffer *request, bool wants_to_remember
     if (function_table[call->function].category == CATEGORY_MEMORY) {
         shareable_report_closed(&call->session->shareable);
     }
+    call->sent_at_step = ++driver->call_steps;
     driver->captures += (effects & EFFECT_BEGINS_CAPTURE) != 0;
     driver_state_advance(driver, call->description->advances);
 
@@ -227,6 +234,11 @@ int call_take_reply(struct call *call, struct message *reply, const struct buffe
     }
 
     int status = with_conflict(call, with_queued_failure(call, header));
+    uint64_t step = ++call->session->driver.call_steps;
+    if (status == CUDA_SUCCESS && call->codec.must_wait_for_stream && !call->codec.finishes_late &&
+        call->options.with_pinned_memory && step == call->sent_at_step + 1) {
+        call->lane->drained = (struct drained_stream){call->codec.stream, step};
+    }
     call->source_changed =
         request && status == CUDA_SUCCESS && codec_sources_changed(&call->codec, request);
     size_t size = header->flags & CALL_IS_REMEMBERED
@@ -237,6 +249,23 @@ int call_take_reply(struct call *call, struct message *reply, const struct buffe
         status = call_refuse(call);
     }
     return status;
+}
+
+bool call_settle_needless_wait(struct call *call)
+{
+    struct session *session = call->session;
+    struct drained_stream drained = call->lane->drained;
+    if (drained.step != session->driver.call_steps || !(session->shortcuts & SHORTCUT_CALLS) ||
+        function_table[call->function].category != CATEGORY_SYNC ||
+        function_facts[call->function].takes.stream.size == 0 || !drained.stream ||
+        call->codec.work_stream != drained.stream || session->driver.captures != 0 ||
+        call->lane->callback_depth > 0 || session->host_memory.has_conflict) {
+        return false;
+    }
+    pending_writes_settle(&session->pending_writes, &call->lane->busy_streams, drained.stream);
+    host_memory_note_wait(&session->host_memory);
+    stats_count_local(&session->stats, call->function);
+    return true;
 }
 
 static void encode_terms(struct call *call)

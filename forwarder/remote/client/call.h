@@ -41,6 +41,7 @@ struct call {
     struct buffer *facts;
     enum await_reason reason;
     int64_t sent_at;
+    uint64_t sent_at_step;
 };
 
 /* A round trip in two halves, so that a thread can have several under way. The first returns zero,
@@ -60,6 +61,9 @@ static inline void call_deinit(struct call *call)
 }
 /* The codec must be unused. */
 int call_encode(struct call *call, struct buffer *request);
+/* For a call that is encoded. True if it waits for a stream that the thread's last call, a copy to
+ * pageable memory, has waited for, and no thread has called the worker since. It has succeeded. */
+bool call_settle_needless_wait(struct call *call);
 /* False if the call has to be awaited after all. */
 bool call_queue(struct call *call, struct buffer *request);
 void call_send(struct call *call, struct buffer *request, bool wants_to_remember);

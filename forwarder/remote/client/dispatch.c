@@ -105,7 +105,7 @@ static int send_call(struct call *call, const struct key *key, bool known_to_suc
     codec_deinit(&call->codec);
     codec_init(&call->codec, &client_side);
     int status = call_encode(call, &request);
-    if (status != CUDA_SUCCESS ||
+    if (status != CUDA_SUCCESS || (!known_to_succeed && call_settle_needless_wait(call)) ||
         (known_to_succeed && !call->codec.has_broken_source && call_queue(call, &request))) {
         return status;
     }

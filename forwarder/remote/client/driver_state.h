@@ -9,6 +9,8 @@
 struct driver_state {
     /* By the bits of enum call_epoch. */
     _Atomic uint64_t epochs[SHARED_EPOCH_COUNT];
+    /* Goes up as any call is queued or sent, and as a reply is taken. */
+    _Atomic uint64_t call_steps;
     /* During a capture, what succeeded before may fail, so nothing is assumed. */
     atomic_int captures;
     /* A graph that allocates or frees may be refused the second time that it is launched. */

@@ -11,6 +11,12 @@
 #include "forwarder/remote/client/pending_writes.h"
 #include "forwarder/remote/client/send_queue.h"
 
+struct drained_stream {
+    CUstream stream;
+    /* It had no work at this one of `driver_state.call_steps`. */
+    uint64_t step;
+};
+
 struct lane {
     struct lane_table *table;
     unsigned int number;
@@ -22,6 +28,7 @@ struct lane {
     /* How often the thread's destructors have run. */
     unsigned int exit_rounds;
     struct busy_streams busy_streams;
+    struct drained_stream drained;
     struct thread_model model;
 };
 

@@ -97,6 +97,7 @@ enum judgement prediction_begin(struct prediction *prediction, struct call *call
     if (function_makes_model_forget_all(call->function)) {
         destroy_spares(session);
     }
+    prediction->attributes_version = session->attributes.version;
     enum judgement judgement = model_begin_call(&prediction->modelled);
     if (judgement == JUDGED_ANSWERED) {
         if (facts->check == CHECK_AWAIT_EVENT) {
@@ -132,9 +133,16 @@ static void remember_answer(const struct prediction *prediction, const struct ca
     uint64_t start[] = {head.function, depends_on & EPOCH_THREAD ? call->lane->epoch : 0};
     uint64_t stamp = (depends_on & EPOCH_STATE ? prediction->state_epoch : 0) +
                      (depends_on & EPOCH_MODULES ? prediction->modules_epoch : 0);
+    /* Another answer of the call's own series is about the same kernel. */
+    const uint64_t *fingerprint = &prediction->modelled.fingerprint;
+    bool has_attributes =
+        depends_on & EPOCH_ATTRIBUTES && head.function == call->function && *fingerprint &&
+        attributes_unchanged_since(&call->session->attributes, prediction->attributes_version);
+    unsigned int followed =
+        EPOCH_STATE | EPOCH_MODULES | EPOCH_THREAD | (has_attributes ? EPOCH_ATTRIBUTES : 0);
     SCOPED_BUFFER(key);
-    if (!(depends_on & ~(unsigned int)(EPOCH_STATE | EPOCH_MODULES | EPOCH_THREAD)) &&
-        buffer_append(&key, start, sizeof(start)) &&
+    if (!(depends_on & ~followed) && buffer_append(&key, start, sizeof(start)) &&
+        buffer_append(&key, fingerprint, has_attributes ? sizeof(*fingerprint) : 0) &&
         buffer_append(&key, fact + sizeof(head), head.key_size)) {
         size_t skipped = sizeof(head) + head.key_size;
         memo_store(&call->session->memo, &key, stamp, fact + skipped, size - skipped);

@@ -11,6 +11,7 @@ struct prediction {
     /* As they were before the call, for the answers that come ahead of their questions. */
     uint64_t state_epoch;
     uint64_t modules_epoch;
+    uint64_t attributes_version;
     uint64_t lane_epoch;
 };
 

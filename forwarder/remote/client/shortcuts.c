@@ -37,9 +37,12 @@ static unsigned int named_by(const char *word, size_t length)
 
 unsigned int shortcuts_asked_for(void)
 {
-    unsigned int bits = 0;
     const char *rest = setting("CUPATCH_SHORTCUTS");
-    while (rest && *(rest += strspn(rest, separators))) {
+    if (!rest || !rest[strspn(rest, separators)]) {
+        return ~0U;
+    }
+    unsigned int bits = 0;
+    while (*(rest += strspn(rest, separators))) {
         size_t length = strcspn(rest, separators);
         bits |= named_by(rest, length);
         rest += length;

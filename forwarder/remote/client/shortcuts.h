@@ -1,7 +1,7 @@
-/* The shortcuts that a user has to ask for, in CUPATCH_SHORTCUTS.
+/* The shortcuts, of which a user can choose some in CUPATCH_SHORTCUTS.
  *
- * Each one rests on claims about the driver. It stays off until its cases have passed on a real
- * GPU; and with a name for each, a wrong result can be traced to one of them.
+ * Each one rests on claims about the driver, whose cases the GPU suite runs. With a name for each,
+ * a wrong result can be traced to one of them.
  */
 #ifndef CUPATCH_SHORTCUTS_H
 #define CUPATCH_SHORTCUTS_H
@@ -15,7 +15,7 @@ enum shortcut {
     SHORTCUT_NVRTC = 1 << 5,
 };
 
-/* The bits of those that the variable names. Warns of any other word in it. */
+/* The bits of those that the variable names, or all if it is empty. Warns of any other word.  */
 unsigned int shortcuts_asked_for(void);
 
 #endif

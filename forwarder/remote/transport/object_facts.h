@@ -17,9 +17,11 @@ enum call_extra {
     EXTRA_STREAM = 1 << 1,
     /* The memory that it has allocated, copied or filled. */
     EXTRA_MEMORY = 1 << 2,
-    /* The kernel that it takes or finds, or those of the small module that it loads. */
+    /* The kernel that it takes or finds, or the only one of the module that it loads. */
     EXTRA_KERNELS = 1 << 3,
-    EXTRA_DEVICE_ATTRIBUTES = 1 << 4,
+    /* The answers to the queries that libraries make along with this one: about each attribute of
+     * the device, or each width of a cluster. */
+    EXTRA_SERIES = 1 << 4,
     /* Make the call `extra_number` times more, for handles to give out later. */
     EXTRA_SPARES = 1 << 5,
     EXTRA_FACTS = (1 << 6) - 1,

@@ -78,6 +78,8 @@ static void add_operands(struct buffer *facts, const struct invocation *call)
     const struct function_facts *function = &function_facts[call->header.function];
     if (function->allocates.kind != MEMORY_NONE) {
         add_memory(facts, argument_value(function->allocates.address, call->arguments));
+    } else if (function->check == CHECK_SET_ACCESS) {
+        add_memory(facts, (uintptr_t)slot_get(call->arguments));
     } else if (check_is_copy(function->check) || check_fill_bytes(function->check)) {
         struct linear_copy copy;
         memcpy(&copy, call->arguments, sizeof(copy));
@@ -107,6 +109,23 @@ static void add_device_attributes(struct buffer *facts, CUdevice device)
 {
     for (CUdevice_attribute i = 1; i < CU_DEVICE_ATTRIBUTE_MAX; i++) {
         ANSWER_AHEAD(facts, cuDeviceGetAttribute, &(int){0}, i, device);
+    }
+}
+
+static void add_cluster_widths(struct buffer *facts, const struct invocation *call)
+{
+    enum { WIDEST_ASKED = 32 };
+    const struct arguments_cuOccupancyMaxActiveClusters *query = (const void *)call->arguments;
+    CUlaunchConfig config = query->config ? *query->config : (CUlaunchConfig){0};
+    if (config.numAttrs != 1 || !config.attrs ||
+        config.attrs->id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+        return;
+    }
+    CUlaunchAttribute cluster = *config.attrs;
+    config.attrs = &cluster;
+    for (config.gridDimX = 1; config.gridDimX <= WIDEST_ASKED; config.gridDimX++) {
+        cluster.value.clusterDim.x = config.gridDimX;
+        ANSWER_AHEAD(facts, cuOccupancyMaxActiveClusters, &(int){0}, query->func, &config);
     }
 }
 
@@ -143,9 +162,12 @@ bool fact_finding_append(const struct invocation *call, struct buffer *reply)
     if (extras & EXTRA_KERNELS) {
         add_kernels(&facts, call);
     }
-    if (extras & EXTRA_DEVICE_ATTRIBUTES && function->check == CHECK_DEVICE_ATTRIBUTE) {
+    if (extras & EXTRA_SERIES && function->check == CHECK_DEVICE_ATTRIBUTE) {
         const struct arguments_cuDeviceGetAttribute *query = (const void *)call->arguments;
         add_device_attributes(&facts, query->dev);
+    }
+    if (extras & EXTRA_SERIES && function->check == CHECK_CLUSTER_OCCUPANCY) {
+        add_cluster_widths(&facts, call);
     }
     if (extras & EXTRA_SPARES && check_creates_handle(function->check)) {
         add_spares(&facts, call);

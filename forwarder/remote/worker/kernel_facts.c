@@ -3,7 +3,7 @@
 #include "forwarder/remote/worker/driver.h"
 #include "forwarder/remote/worker/fact_list.h"
 
-enum { FEW_KERNELS = 4, MAX_ARGUMENT_BYTES = 1 << 15 };
+enum { MAX_ARGUMENT_BYTES = 1 << 15 };
 
 /* The driver checks a graph's node as it does a launch, and nothing runs. */
 static bool takes_block(const struct kernel_fact *kernel, CUgraph graph, void **arguments,
@@ -86,32 +86,30 @@ void kernel_facts_add(struct buffer *facts, void *handle)
     fact_list_add(facts, FACT_KERNEL, &kernel, sizeof(kernel));
 }
 
+/* To ask about a kernel is to load it, which cuFuncIsLoaded shows. So only a module's sole kernel
+ * is taken to be wanted before the program has named it. */
 void kernel_facts_add_module(struct buffer *facts, CUmodule module)
 {
     unsigned int count = 0;
-    CUfunction functions[FEW_KERNELS] = {0};
-    bool has_few = ASK_DRIVER(cuModuleGetFunctionCount, &count, module) && count <= FEW_KERNELS &&
-                   ASK_DRIVER(cuModuleEnumerateFunctions, functions, count, module);
-    for (size_t i = 0; has_few && i < count; i++) {
-        const char *name = NULL;
-        if (ASK_DRIVER(cuFuncGetName, &name, functions[i]) &&
-            ANSWER_AHEAD(facts, cuModuleGetFunction, &functions[i], module, name)) {
-            kernel_facts_add(facts, functions[i]);
-        }
+    CUfunction function = NULL;
+    const char *name = NULL;
+    if (ASK_DRIVER(cuModuleGetFunctionCount, &count, module) && count == 1 &&
+        ASK_DRIVER(cuModuleEnumerateFunctions, &function, 1, module) &&
+        ASK_DRIVER(cuFuncGetName, &name, function) &&
+        ANSWER_AHEAD(facts, cuModuleGetFunction, &function, module, name)) {
+        kernel_facts_add(facts, function);
     }
 }
 
 void kernel_facts_add_library(struct buffer *facts, CUlibrary library)
 {
     unsigned int count = 0;
-    CUkernel kernels[FEW_KERNELS] = {0};
-    bool has_few = ASK_DRIVER(cuLibraryGetKernelCount, &count, library) && count <= FEW_KERNELS &&
-                   ASK_DRIVER(cuLibraryEnumerateKernels, kernels, count, library);
-    for (size_t i = 0; has_few && i < count; i++) {
-        const char *name = NULL;
-        if (ASK_DRIVER(cuKernelGetName, &name, kernels[i]) &&
-            ANSWER_AHEAD(facts, cuLibraryGetKernel, &kernels[i], library, name)) {
-            kernel_facts_add(facts, kernels[i]);
-        }
+    CUkernel kernel = NULL;
+    const char *name = NULL;
+    if (ASK_DRIVER(cuLibraryGetKernelCount, &count, library) && count == 1 &&
+        ASK_DRIVER(cuLibraryEnumerateKernels, &kernel, 1, library) &&
+        ASK_DRIVER(cuKernelGetName, &name, kernel) &&
+        ANSWER_AHEAD(facts, cuLibraryGetKernel, &kernel, library, name)) {
+        kernel_facts_add(facts, kernel);
     }
 }

@@ -9,8 +9,8 @@
 /* For a CUfunction or a CUkernel, in the current context. */
 void kernel_facts_add(struct buffer *facts, void *handle);
 
-/* For each kernel, if there are few. Compilers at run time make such modules, and the program uses
- * them at once. A large one is left to be loaded piece by piece. */
+/* For its kernel, if it has only one. Compilers at run time make such modules, and the program uses
+ * them at once. */
 void kernel_facts_add_module(struct buffer *facts, CUmodule module);
 void kernel_facts_add_library(struct buffer *facts, CUlibrary library);
 

@@ -1,6 +1,9 @@
 /* Says which of a fat binary's entries has run. As a program, it prints that. */
 #include <stdio.h>
 
+/* So that the program's code is large enough for CUPATCH_STATS to mention. */
+__device__ __attribute__((used)) int padding[1 << 14] = {1};
+
 extern "C" __global__ void tell_target(int *target)
 {
 #if defined(__CUDA_ARCH_SPECIFIC__)

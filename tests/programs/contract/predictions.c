@@ -108,6 +108,26 @@ CASE(new_grids_of_clusters)
     SHOW(cuCtxSynchronize());
 }
 
+CASE(occupancy_of_new_clusters, NEEDS_GPU)
+{
+    CUfunction store = load_store();
+    FOR_EACH(int, allows_wide, 0, 1, 0) {
+        MUST(cuFuncSetAttribute(store, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                                allows_wide));
+        FOR_EACH(unsigned int, width, 1, 2, 7, 8, 9, 16, 17, 32, 33) {
+            FOR_EACH(unsigned int, grid, width, 19) {
+                CUlaunchAttribute cluster = {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                             .value.clusterDim = {width, 1, 1}};
+                CUlaunchConfig config = {grid, 1, 1, 128, 1, 1, 0, NULL, &cluster, 1};
+                int count = -1;
+                CUresult result = cuOccupancyMaxActiveClusters(&count, store, &config);
+                printf(" %d:%d", result, count);
+            }
+        }
+        puts("");
+    }
+}
+
 static void try_shared_sizes(CUfunction which, int *device, int limit)
 {
     printf("%d %d\n", launch(which, device, 1, NULL, limit),
@@ -254,6 +274,61 @@ CASE(new_ranges_of_mappings)
     MUST(cuMemUnmap(P(mapped), GRAIN));
     SHOW(cuMemsetD8Async(P(mapped + 4), 1, 3, stream));
     SHOW(cuStreamSynchronize(stream));
+}
+
+CASE(new_fills_of_pinned_memory)
+{
+    CUstream stream = new_stream();
+    int *host = pinned(PAGE);
+    FOR_EACH(size_t, count, 1, 2, PAGE_WORDS, 64 * MIB) {
+        SHOW(cuMemsetD32Async(P(host), (unsigned int)count, count, stream));
+    }
+    SHOW(cuStreamSynchronize(stream));
+    SHOW(count_of(PAGE_WORDS, host, PAGE_WORDS));
+}
+
+CASE(access_to_a_known_mapping_is_taken_away, NEEDS_GPU)
+{
+    CUstream stream = new_stream();
+    int *mapped = reserve(1);
+    map(mapped, physical(ON_GPU));
+    allow(mapped, 1, ON_GPU);
+    SHOW(cuMemsetD8Async(P(mapped), 1, 3, stream));
+    SHOW(cuStreamSynchronize(stream));
+    set_access(mapped, 1, ON_GPU, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    SHOW(cuMemsetD8Async(P(mapped), 1, 5, stream));
+    SHOW(cuStreamSynchronize(stream));
+}
+
+struct late_work {
+    int *result;
+    CUstream stream;
+};
+
+static void *put_late_from_another_thread(void *argument)
+{
+    const struct late_work *work = argument;
+    MUST(cuCtxSetCurrent(primary));
+    late_put(work->result, 3, work->stream);
+    return NULL;
+}
+
+/* Such a copy has waited for its own stream, and for nothing that comes after it. */
+CASE(wait_after_a_copy_to_pageable_memory)
+{
+    CUstream stream = new_stream(), other = new_stream();
+    int *host = pinned(PAGE), *device = on_device(256), value;
+    for (int round = 0; round < 4; round++) {
+        late_put(host, 10 + round, round == 1 ? other : stream);
+        MUST(cuMemcpyDtoHAsync(&value, P(device), sizeof(value), stream));
+        if (round == 2) {
+            late_put(host, 2, stream);
+        } else if (round == 3) {
+            in_thread(put_late_from_another_thread, &(struct late_work){host, stream});
+        }
+        MUST(cuStreamSynchronize(round == 1 ? other : stream));
+        SHOW(*host);
+    }
 }
 
 /* Each is fresh, although most were made before they were asked for. */

@@ -304,3 +304,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                           config->blockDimX, config->blockDimY, config->blockDimZ,
                           config->sharedMemBytes, config->hStream, list, extra);
 }
+
+CUresult cuOccupancyMaxActiveClusters(int *count, CUfunction function, const CUlaunchConfig *config)
+{
+    REQUIRE(is_function(function), INVALID_HANDLE);
+    REQUIRE(count && config && config->numAttrs == 1, INVALID_VALUE);
+    unsigned int width = config->attrs->value.clusterDim.x;
+    REQUIRE(width > 0 && config->gridDimX % width == 0, INVALID_CLUSTER_SIZE);
+    *count = 132 / (int)width;
+    return CUDA_SUCCESS;
+}

@@ -23,7 +23,12 @@ static void forget_memory(const struct modelled_call *call, bool changes_state)
         model_forget_memory(call, argument_value(frees->address, call->arguments),
                             larger(argument_value(frees->size, call->arguments), 1));
         table_forget(table, NULL);
-    } else if (changes_state && call->facts->allocates.kind == MEMORY_NONE) {
+    } else if (call->facts->check == CHECK_SET_ACCESS) {
+        const struct arguments_cuMemSetAccess *a = call->arguments;
+        model_forget_memory(call, a->ptr, larger(a->size, 1));
+        table_forget(table, NULL);
+    } else if (changes_state && call->facts->allocates.kind == MEMORY_NONE &&
+               call->facts->role != ROLE_RESERVES_ADDRESSES) {
         table_forget_all(table);
     }
 }
@@ -94,7 +99,7 @@ static void forget_for_attribute(const struct modelled_call *call)
     forget_other_contexts(call);
 }
 
-/* A kernel's first run may raise the limit of the stack. */
+/* A kernel's first run may raise the limit of the stack, and no other. */
 static void forget_stack_size(const struct modelled_call *call)
 {
     const struct known_kernel *kernel = model_taken_kernel(call);
@@ -103,8 +108,15 @@ static void forget_stack_size(const struct modelled_call *call)
                : call->facts->check == CHECK_HOST_FUNCTION ||
                      (call->facts->check == CHECK_GRAPH_LAUNCH &&
                       model_find(call, TABLE_GRAPHS, (uintptr_t)slot_get(call->arguments), 0));
+    struct table *limits = model_table(call, TABLE_LIMITS);
+    for (size_t i = limits->count; !has_run && i-- > 0;) {
+        const struct known_value *limit = table_at(limits, i);
+        if (limit->key.second == CU_LIMIT_STACK_SIZE) {
+            table_forget(limits, limit);
+        }
+    }
     if (!has_run) {
-        forget_all_of(call, TABLE_LIMITS);
+        table_forget(limits, NULL);
     }
 }
 

@@ -52,7 +52,7 @@ static bool fill_is_valid(const struct modelled_call *call, const struct context
     const struct arguments_cuMemsetD32Async *a = call->arguments;
     size_t element = check_fill_bytes(call->facts->check);
     return a->dstDevice % element == 0 &&
-           side_of(call, context, a->dstDevice, saturated_product(a->N, element)) == SIDE_DEVICE;
+           side_of(call, context, a->dstDevice, saturated_product(a->N, element)) != SIDE_UNKNOWN;
 }
 
 static bool graph_launch_is_valid(const struct modelled_call *call)
@@ -196,7 +196,8 @@ static unsigned int missing_facts(const struct modelled_call *call, bool knows_c
     if (!call->judges_calls) {
         return extras;
     }
-    if (facts->allocates.kind != MEMORY_NONE || check_is_copy(check) || check_fill_bytes(check)) {
+    if (facts->allocates.kind != MEMORY_NONE || check_is_copy(check) || check_fill_bytes(check) ||
+        check == CHECK_SET_ACCESS) {
         extras |= EXTRA_MEMORY;
     }
     if (facts->finds_kernel.handle.size > 0 || check == CHECK_LOAD_MODULE ||
@@ -204,7 +205,9 @@ static unsigned int missing_facts(const struct modelled_call *call, bool knows_c
         (check != CHECK_NONE && facts->takes.kernel.size > 0 && !model_taken_kernel(call))) {
         extras |= EXTRA_KERNELS;
     }
-    return extras | (check == CHECK_DEVICE_ATTRIBUTE ? EXTRA_DEVICE_ATTRIBUTES : 0);
+    bool is_of_series = check == CHECK_DEVICE_ATTRIBUTE ||
+                        (check == CHECK_CLUSTER_OCCUPANCY && model_taken_kernel(call));
+    return extras | (is_of_series ? EXTRA_SERIES : 0);
 }
 
 enum judgement judge_call(struct modelled_call *call)
