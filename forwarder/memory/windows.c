@@ -1,6 +1,7 @@
 #include "forwarder/memory/windows.h"
 
 #include "common/util.h"
+#include "forwarder/memory/differences.h"
 #include "forwarder/memory/mirror.h"
 
 struct window {
@@ -115,6 +116,22 @@ void windows_drop(struct mirror *mirror, const struct region *region)
                 position_of(windows, (struct address_range){region->end, 0}));
 }
 
+/* Nearly all data has no such word, which this shows sooner than a test of each. It goes
+ * by the words' upper halves, and leaves out those after the last whole line. */
+static bool may_hold_address(const char *data, size_t size, uintptr_t start, uintptr_t end)
+{
+    typedef uint32_t halves __attribute__((vector_size(16), aligned(1), may_alias));
+    const halves *next = (const halves *)data;
+    uint32_t lowest = (uint32_t)(start >> 32);
+    uint32_t span = (uint32_t)(end >> 32) - lowest;
+    halves found = {0};
+    for (; size >= LINE_BYTES; size -= LINE_BYTES, next += 4) {
+        found |= (halves)(__builtin_shufflevector(next[0], next[1], 1, 3, 5, 7) - lowest <= span) |
+                 (halves)(__builtin_shufflevector(next[2], next[3], 1, 3, 5, 7) - lowest <= span);
+    }
+    return found[0] | found[1] | found[2] | found[3];
+}
+
 bool windows_find_addresses(const struct mirror *mirror, const void *data, size_t size,
                             struct buffer *addresses)
 {
@@ -123,7 +140,9 @@ bool windows_find_addresses(const struct mirror *mirror, const void *data, size_
     }
     uintptr_t start = mirror->dormant_start;
     uintptr_t span = mirror->dormant_end - start;
-    for (size_t offset = 0; offset + sizeof(uintptr_t) <= size; offset += sizeof(uintptr_t)) {
+    size_t first =
+        may_hold_address(data, size, start, start + span) ? 0 : size - (size % LINE_BYTES);
+    for (size_t offset = first; offset + sizeof(uintptr_t) <= size; offset += sizeof(uintptr_t)) {
         uintptr_t word;
         memcpy(&word, (const char *)data + offset, sizeof(word));
         if (__builtin_expect(word - start <= span, false)) {

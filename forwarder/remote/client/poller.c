@@ -6,9 +6,13 @@ static void *poll_until_broken(void *argument)
     struct exchange *exchange = &session->exchange;
     int64_t last_busy = now_ns();
     while (!exchange->broken) {
-        bool has_calls = send_queue_wait(&session->queue, polling_interval(now_ns() - last_busy));
+        int64_t start = now_ns();
+        int64_t interval = polling_interval(start - last_busy);
+        bool has_calls = send_queue_wait(&session->queue, interval);
         if (has_calls) {
-            sleep_ns(SEND_BATCH_GAP);
+            if (now_ns() - start < interval) {
+                sleep_ns(SEND_BATCH_GAP);
+            }
             send_queue_flush(&session->queue, NULL, SEND_NO_CHANGES);
         } else {
             /* A kernel may be polling what the program writes, with no call in between. */

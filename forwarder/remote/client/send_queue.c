@@ -1,6 +1,7 @@
 #include "forwarder/remote/client/send_queue.h"
 
 enum { MAX_BATCH_BYTES = 1 << 16, MAX_UNANSWERED_CALLS = 4096, MAX_UNANSWERED_BYTES = 16 << 20 };
+enum { CALLS_FOR_OWN_WRITE = 32 };
 
 void send_queue_init(struct send_queue *queue, struct exchange *exchange,
                      struct host_memory *host_memory)
@@ -57,11 +58,15 @@ void send_queue_flush_with(struct send_queue *queue, struct message_header heade
 bool send_queue_add(struct send_queue *queue, const struct buffer *message,
                     enum host_changes changes)
 {
-    bool send_now =
-        !host_memory_is_mirrored(queue->host_memory) &&
-        (queue->exchange->streams[0]->rings || now_ns() - queue->last_sent > SEND_BATCH_GAP);
+    bool send_now;
     {
         SCOPED_LOCK(&queue->lock);
+        /* A write to a socket takes longer than a native launch. So the program's thread makes one
+         * only for the first call since a reply, which the GPU may be idle for, or for many. */
+        send_now = !host_memory_is_mirrored(queue->host_memory) &&
+                   (queue->exchange->streams[0]->rings ||
+                    (queue->unanswered_calls % CALLS_FOR_OWN_WRITE == 0 &&
+                     now_ns() - queue->last_sent > SEND_BATCH_GAP));
         queue->unanswered_bytes += message->size;
         if (++queue->unanswered_calls > MAX_UNANSWERED_CALLS ||
             queue->unanswered_bytes > MAX_UNANSWERED_BYTES ||
@@ -99,7 +104,8 @@ bool send_queue_wait(struct send_queue *queue, int64_t nanoseconds)
     SCOPED_LOCK(&queue->lock);
     if (queue->filling->size == 0) {
         struct timespec until = as_timespec(now_ns() + nanoseconds);
-        queue->has_waiter = true;
+        /* To wake a thread takes the program's time too, and this one will soon look again. */
+        queue->has_waiter = nanoseconds > polling_interval(0);
         pthread_cond_timedwait(&queue->has_calls, &queue->lock, &until);
         queue->has_waiter = false;
     }

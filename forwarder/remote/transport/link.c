@@ -100,7 +100,7 @@ void link_send_report(struct link *link, bool is_last)
     for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
         struct resumable *stream = link->streams[i];
         if (stream) {
-            stream->received_when_reported = report.received[i] = stream->received;
+            report.received[i] = resumable_report(stream);
             report.failed_attempts[i] = stream->fd < 0 ? link->attempts[i] + 1 : 0;
         }
     }

@@ -16,7 +16,7 @@
 enum {
     /* What is sent at a time is still in the cache when it is copied. */
     PIECE_BYTES = 1 << 17,
-    /* Each acknowledgement wakes a thread at both ends. */
+    /* Each report wakes a thread at both ends, and acknowledges all of a link's streams. */
     ACKNOWLEDGE_AFTER_BYTES = RESEND_BYTES / 4,
     SLEEP_MS = 100,
 };
@@ -68,8 +68,13 @@ static bool has_ended(const struct resumable *stream)
 
 bool resumable_owes_acknowledgement(const struct resumable *stream)
 {
-    return stream->received / ACKNOWLEDGE_AFTER_BYTES !=
-           stream->received_when_reported / ACKNOWLEDGE_AFTER_BYTES;
+    return stream->has_asked_for_report;
+}
+
+uint64_t resumable_report(struct resumable *stream)
+{
+    stream->has_asked_for_report = false;
+    return stream->received_when_reported = stream->received;
 }
 
 static ssize_t read_some(struct stream_carrier *carrier, void *data, size_t size)
@@ -80,8 +85,8 @@ static ssize_t read_some(struct stream_carrier *carrier, void *data, size_t size
     if (moved > 0) {
         uint64_t before = stream->received;
         atomic_store_explicit(&stream->received, before + (size_t)moved, memory_order_release);
-        if (before / ACKNOWLEDGE_AFTER_BYTES !=
-            (before + (size_t)moved) / ACKNOWLEDGE_AFTER_BYTES) {
+        if (stream->received - stream->received_when_reported >= ACKNOWLEDGE_AFTER_BYTES &&
+            !atomic_exchange(&stream->has_asked_for_report, true)) {
             link_signals_wake(stream->signals);
         }
         return moved;

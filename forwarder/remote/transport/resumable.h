@@ -55,6 +55,7 @@ struct resumable {
 
     _Atomic uint64_t received;
     _Atomic uint64_t received_when_reported;
+    atomic_bool has_asked_for_report;
 
     /* A ring with the bytes from `acknowledged` to `kept`, of which the socket has had those before
      * `written`. */
@@ -73,6 +74,8 @@ void resumable_free(struct resumable *stream);
 /* False if the peer claims bytes that were never written. */
 bool resumable_acknowledge(struct resumable *stream, uint64_t received_by_peer);
 bool resumable_owes_acknowledgement(const struct resumable *stream);
+/* The count of bytes received, for a report that is about to go. */
+uint64_t resumable_report(struct resumable *stream);
 
 /* Only one thread at a time may call these three. */
 

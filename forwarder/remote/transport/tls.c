@@ -78,6 +78,8 @@ struct tls {
     void *output;
     size_t records_under_key;
     bool verifies;
+    /* Only the reading thread uses it. */
+    bool wants_input;
 };
 
 struct tls_context {
@@ -205,18 +207,26 @@ bool tls_peer_fingerprint(struct tls *tls, unsigned char fingerprint[TLS_FINGERP
 
 ssize_t tls_read(struct tls *tls, void *plain, size_t size)
 {
+    /* A thread that awaits a reply comes here again and again, and OpenSSL is slow to say no. */
+    if (tls->wants_input) {
+        return 0;
+    }
     SCOPED_LOCK(&tls->lock);
-    openssl.ERR_clear_error();
+    if (openssl.ERR_peek_error() != 0) {
+        openssl.ERR_clear_error();
+    }
     int result = openssl.SSL_read(tls->session, plain, (int)smaller(size, MAX_PIECE_BYTES));
     if (result > 0) {
         return result;
     }
-    return openssl.SSL_get_error(tls->session, result) == SSL_ERROR_WANT_READ ? 0 : -1;
+    tls->wants_input = openssl.SSL_get_error(tls->session, result) == SSL_ERROR_WANT_READ;
+    return tls->wants_input ? 0 : -1;
 }
 
 bool tls_feed(struct tls *tls, const void *encrypted, size_t size)
 {
     SCOPED_LOCK(&tls->lock);
+    tls->wants_input = false;
     return openssl.BIO_write(tls->input, encrypted, (int)size) == (int)size;
 }
 
