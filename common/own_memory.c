@@ -40,6 +40,18 @@ bool own_memory_read(void *destination, uintptr_t source, size_t size)
     return succeeded;
 }
 
+bool own_memory_gather(const struct iovec *rooms, const struct iovec *places, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        size += places[i].iov_len;
+    }
+    int saved_errno = errno;
+    ssize_t copied = process_vm_readv(getpid(), rooms, count, places, count, 0);
+    errno = saved_errno;
+    return copied == (ssize_t)size;
+}
+
 static bool extend_readable(const struct mapping *mapping, void *context)
 {
     uintptr_t *readable_end = context;

@@ -26,6 +26,7 @@ static struct {
     /* The frames that a helper last inherited, and their node. They seldom change between calls. */
     struct python_stack inherited;
     uint32_t inherited_node;
+    struct python_trail trail;
 } sites = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_bool is_initialised;
@@ -93,12 +94,12 @@ static void note_python_thread(struct python_thread thread)
 static uint32_t inherited_node(const struct route *route, uintptr_t thread)
 {
     struct python_stack stack;
-    python_frames_walk(thread, false, &stack);
+    python_frames_walk(thread, &sites.trail, &stack);
     if (python_stacks_equal(&stack, &sites.inherited)) {
         return sites.inherited_node;
     }
     uint32_t node = python_frames_node(route, 0, &stack);
-    python_frames_walk(thread, false, &sites.inherited);
+    python_frames_walk(thread, &sites.trail, &sites.inherited);
     if (!python_stacks_equal(&stack, &sites.inherited)) {
         sites.inherited.count = 0;
         node = 0;
@@ -130,7 +131,7 @@ struct trace_context call_site_of_thread(const struct route *route, bool starts_
     struct python_thread own = {pthread_self(), python_frames_thread(),
                                 ranges_of_thread ? ranges_of_thread() : NULL, starts_work};
     struct python_stack python;
-    python_frames_walk(own.state, true, &python);
+    python_frames_walk(own.state, NULL, &python);
     /* The first thread is no helper, though it has no frames once the script is over. */
     is_helper = is_helper || (python.count == 0 && python_frames_interpreter() &&
                               getpid() != syscall(SYS_gettid));

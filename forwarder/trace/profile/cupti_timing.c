@@ -12,12 +12,12 @@
 #include <sys/syscall.h>
 
 /* The GPU is idle while spans are collected after a wait. So between these limits, the next time is
- * put off until this one has cost a hundredth. */
+ * put off until this one has cost a quarter of a percent. */
 #define MIN_PAUSE (100 * MILLISECOND)
 #define MAX_PAUSE (2 * SECOND)
 
 enum {
-    PAUSE_FACTOR = 100,
+    PAUSE_FACTOR = 400,
     /* For a program that never waits. */
     MAX_UNCOLLECTED_CALLS = 1 << 15,
     MIN_REQUEST_BYTES = 16 << 10,

@@ -15,6 +15,7 @@ struct slot {
 static struct table {
     struct slot *slots;
     size_t capacity;
+    size_t used;
     uint32_t count;
 } nodes;
 
@@ -41,7 +42,7 @@ uint32_t node_find(uint64_t key)
 static bool grow(void)
 {
     size_t capacity = larger(2 * nodes.capacity, FIRST_CAPACITY);
-    struct table grown = {calloc(capacity, sizeof(struct slot)), capacity, nodes.count};
+    struct table grown = {calloc(capacity, sizeof(struct slot)), capacity, nodes.used, nodes.count};
     if (!grown.slots) {
         return false;
     }
@@ -52,6 +53,16 @@ static bool grow(void)
     }
     free(nodes.slots);
     nodes = grown;
+    return true;
+}
+
+bool node_add_key(uint64_t key, uint32_t number)
+{
+    if (nodes.used >= nodes.capacity / 2 && !grow()) {
+        return false;
+    }
+    *slot_for(&nodes, key) = (struct slot){key, number};
+    nodes.used++;
     return true;
 }
 
@@ -67,17 +78,15 @@ void nodes_write_to_trace(const struct route *route, uint16_t kind, uint32_t num
 uint32_t node_add(const struct route *route, uint64_t key, struct node_content content)
 {
     SCOPED_BUFFER(body);
-    bool has_room = (nodes.count < nodes.capacity / 2 || grow()) &&
-                    buffer_append(&body, content.fields, content.size);
+    bool has_room = buffer_append(&body, content.fields, content.size);
     for (size_t i = 0; i < ARRAY_LENGTH(content.texts) && content.texts[i]; i++) {
         has_room &=
             buffer_append(&body, content.texts[i], strnlen(content.texts[i], MAX_TEXT_BYTES));
         has_room &= buffer_append(&body, "", 1);
     }
-    if (!has_room) {
+    if (!has_room || !node_add_key(key, nodes.count + 1)) {
         return 0;
     }
-    *slot_for(&nodes, key) = (struct slot){key, ++nodes.count};
-    nodes_writer(route, (uint16_t)content.kind, nodes.count, body.data, body.size);
+    nodes_writer(route, (uint16_t)content.kind, ++nodes.count, body.data, body.size);
     return nodes.count;
 }

@@ -20,14 +20,16 @@ struct layout {
     uint8_t first_line, instructions;
     /* The sizes of PyASCIIObject and PyCompactUnicodeObject. */
     uint8_t ascii_text, other_text;
+    /* Whether CODE_COUNTS holds a number that each code object has to itself. */
+    bool numbers_its_code;
 };
 
 enum { OLDEST_MINOR = 11 };
 static const struct layout LAYOUTS[] = {
-    {56, 8, 32, 48, 69, 72, 184, 48, 72},
-    {56, 0, 0, 8, 70, 68, 192, 40, 56},
-    {72, -1, 0, 8, 70, 68, 200, 40, 56},
-    {72, -1, 0, 8, 74, 68, 208, 40, 56},
+    {56, 8, 32, 48, 69, 72, 184, 48, 72, false},
+    {56, 0, 0, 8, 70, 68, 192, 40, 56, true},
+    {72, -1, 0, 8, 70, 68, 200, 40, 56, true},
+    {72, -1, 0, 8, 74, 68, 208, 40, 56, true},
 };
 
 /* What is the same in all of those. */
@@ -41,7 +43,7 @@ enum {
     FRAME_HEAD_BYTES = 80,
     /* Such a frame only marks where C has entered the interpreter. */
     FIRST_INTERNAL_OWNER = 3,
-    CODE_COUNTS = 88, /* from 3.12 on, with a number that each code object has to itself */
+    CODE_COUNTS = 88,
     CODE_FILE = 112,
     CODE_QUALIFIED_NAME = 128,
     CODE_LINE_TABLE = 136,
@@ -117,21 +119,57 @@ static uintptr_t fetch_word(bool is_own, uintptr_t object, size_t offset)
     return object && fetch(is_own, &word, object + offset, sizeof(word)) ? word : 0;
 }
 
-void python_frames_walk(uintptr_t thread, bool is_own, struct python_stack *stack)
+/* Reads another thread's frames. The kernel is asked for all that the last walk needed at once,
+ * since a thread that waits for a helper is still where it was. */
+static bool fetch_along(struct python_trail *trail, size_t step, void *destination,
+                        uintptr_t source, size_t size)
 {
+    if (!trail || step >= MAX_TRAIL_STEPS) {
+        return fetch(!trail, destination, source, size);
+    }
+    struct iovec *place = &trail->places[step];
+    if (step < trail->fetched && place->iov_base == (void *)source && place->iov_len == size) {
+        memcpy(destination, trail->bytes[step], size);
+        return true;
+    }
+    *place = (struct iovec){(void *)source, size};
+    bool is_read = fetch(false, destination, source, size);
+    trail->count = step + is_read;
+    return is_read;
+}
+
+static void fetch_trail(struct python_trail *trail)
+{
+    struct iovec rooms[MAX_TRAIL_STEPS];
+    for (size_t i = 0; i < trail->count; i++) {
+        rooms[i] = (struct iovec){trail->bytes[i], trail->places[i].iov_len};
+    }
+    trail->fetched = own_memory_gather(rooms, trail->places, trail->count) ? trail->count : 0;
+}
+
+void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack)
+{
+    _Static_assert(sizeof(trail->bytes[0]) >= FRAME_HEAD_BYTES, "a step holds a frame's head");
     const struct layout *layout = python.layout;
-    stack->is_own = is_own;
+    stack->is_own = !trail;
     stack->count = 0;
     if (!thread) {
         return;
     }
-    uintptr_t frame = fetch_word(is_own, thread, layout->current_frame);
-    frame = layout->in_c_frame < 0 ? frame : fetch_word(is_own, frame, (size_t)layout->in_c_frame);
+    if (trail) {
+        fetch_trail(trail);
+    }
+    size_t step = 0;
+    uintptr_t frame;
+    if (!fetch_along(trail, step++, &frame, thread + layout->current_frame, sizeof(frame)) ||
+        (layout->in_c_frame >= 0 && frame &&
+         !fetch_along(trail, step++, &frame, frame + (size_t)layout->in_c_frame, sizeof(frame)))) {
+        return;
+    }
     char head[FRAME_HEAD_BYTES];
     /* The steps are counted, since frames that have gone may form a cycle. */
-    for (int steps = 0; steps < 2 * MAX_PYTHON_FRAMES && stack->count < MAX_PYTHON_FRAMES &&
-                        fetch(is_own, head, frame, sizeof(head));
-         steps++) {
+    while (step < (size_t)2 * MAX_PYTHON_FRAMES && stack->count < MAX_PYTHON_FRAMES &&
+           fetch_along(trail, step++, head, frame, sizeof(head))) {
         if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
             stack->frames[stack->count++] =
                 (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
@@ -261,6 +299,9 @@ static uint64_t identity_of(bool is_own, const char *code, struct python_frame f
     const size_t fields[] = {OBJECT_SIZE, layout->first_line, CODE_COUNTS, CODE_QUALIFIED_NAME,
                              CODE_LINE_TABLE};
     uint64_t hash = hash_add(hash_add(0, frame.code), frame.instruction);
+    if (layout->numbers_its_code) {
+        return hash_add(hash, word_at(code, CODE_COUNTS));
+    }
     for (size_t i = 0; i < ARRAY_LENGTH(fields); i++) {
         hash = hash_add(hash, word_at(code, fields[i]));
     }
@@ -299,11 +340,34 @@ static uint32_t frame_node(const struct route *route, uint32_t parent, bool is_o
     return node_add(route, key, content);
 }
 
+/* To look each frame up in turn takes longer than a launch, since each misses the cache. */
+static uint64_t key_of_own_stack(uint32_t parent, const struct python_stack *stack)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < stack->count; i++) {
+        struct python_frame frame = stack->frames[i];
+        if (fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
+            sum += hash_add(identity_of(true, (const char *)frame.code, frame), i);
+        }
+    }
+    return node_key(ENTRY_PYTHON_FRAME, parent, sum);
+}
+
 uint32_t python_frames_node(const struct route *route, uint32_t parent,
                             const struct python_stack *stack)
 {
-    for (size_t i = stack->count; i-- > 0;) {
-        parent = frame_node(route, parent, stack->is_own, stack->frames[i]);
+    bool has_key = stack->is_own && stack->count > 0;
+    uint64_t key = has_key ? key_of_own_stack(parent, stack) : 0;
+    uint32_t node = has_key ? node_find(key) : 0;
+    if (node) {
+        return node;
     }
-    return parent;
+    node = parent;
+    for (size_t i = stack->count; i-- > 0;) {
+        node = frame_node(route, node, stack->is_own, stack->frames[i]);
+    }
+    if (has_key && node) {
+        node_add_key(key, node);
+    }
+    return node;
 }

@@ -13,8 +13,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
-enum { MAX_PYTHON_FRAMES = 256 };
+enum { MAX_PYTHON_FRAMES = 256, MAX_TRAIL_STEPS = 64 };
 
 struct python_stack {
     bool is_own;
@@ -26,6 +27,14 @@ struct python_stack {
     } frames[MAX_PYTHON_FRAMES];
 };
 
+/* Where the last walk of another thread's frames has read. It starts as zeros. */
+struct python_trail {
+    size_t count;
+    size_t fetched;
+    struct iovec places[MAX_TRAIL_STEPS];
+    char bytes[MAX_TRAIL_STEPS][80];
+};
+
 /* Looks for the interpreter, and warns if it is one that cannot be read. Call it with no lock. */
 void python_frames_init(void);
 /* An address in the interpreter's library or program; or zero, if there is none. */
@@ -33,7 +42,8 @@ uintptr_t python_frames_interpreter(void);
 
 /* The calling thread's PyThreadState, or zero. */
 uintptr_t python_frames_thread(void);
-void python_frames_walk(uintptr_t thread, bool is_own, struct python_stack *stack);
+/* The trail is NULL for the calling thread's own frames. */
+void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack);
 bool python_stacks_equal(const struct python_stack *a, const struct python_stack *b);
 
 /* The node (nodes.h) of the stack's innermost frame, with its outermost below `parent`. */
