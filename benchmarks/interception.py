@@ -117,7 +117,7 @@ class Interception:
 
     def profile(self) -> None:
         native = self.setups["native"]
-        profiler = [*CUPATCH, "profile", "-o", str(self.folder / "profile.%p")]
+        profiler = [*CUPATCH, "profile", "--rows", "1"]
         setups = {
             "native": native,
             "cupatch profile": Setup(native.variables, [*profiler, "--"]),

@@ -8,7 +8,7 @@ import re
 import statistics
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.call_log import listed, round_trips_in
-from benchmarks.measure import HERE, Resident, Setup, ask_all, interleave, report
+from benchmarks.measure import HERE, Resident, Setup, interleave, report
 from benchmarks.ways import Build, Ways
 
 
@@ -72,6 +72,12 @@ class Run(NamedTuple):
     def megabytes(self, pattern: str) -> float:
         found = re.search(pattern, self.stats)
         return int(found[1]) / 1e6 if found else math.nan
+
+
+class _Way(NamedTuple):
+    program: Resident
+    relay: Resident | None = None
+    delay: float = 0
 
 
 class Loops:
@@ -132,29 +138,43 @@ class Loops:
             print(f"  Start-up: {listed(round_trips_in(run.start_log), most=12)}", flush=True)
 
     def steps(self) -> None:
+        """The loops start side by side, since that takes far longer than their turns."""
         self._run_first([name for name in self.names if LOOPS[name].compiles_in_steps])
-        for name in self.names:
-            self._time(name, LOOPS[name])
-
-    def _time(self, name: str, loop: Loop) -> None:
-        # The delay begins after the start, which `counts` measures in far less time.
-        delays = self.ways.delays() or [_USUAL_DELAY]
-        far = {way: (ms, *rest) for ms in delays for way, rest in self.ways.far(ms).items()}
-        ask_all([relay for _, relay, _ in far.values()], "0")
-        setups = self.ways.near("unix") | {way: setup for way, (*_, setup) in far.items()}
         with ExitStack() as stack:
-            programs = {
-                way: stack.enter_context(Resident(self._caching(name, setup), *_command(name)))
-                for way, setup in setups.items()
-            }
-            ask_all(programs.values(), str(max(_START_STEPS, loop.far_turn)))
-            for milliseconds, relay, _ in far.values():
-                relay.ask(str(milliseconds))
-            trials = {
-                way: partial(program.ask, str(loop.far_turn if way in far else loop.near_turn))
-                for way, program in programs.items()
-            }
-            samples = interleave(trials, _ROUNDS)
+            started = {name: self._start(name, stack) for name in self.names}
+            for ways in started.values():
+                for way in ways.values():
+                    way.program.answer()
+            for name, ways in started.items():
+                self._time(name, ways)
+
+    def _delays(self) -> Sequence[float]:
+        return self.ways.delays() or [_USUAL_DELAY]
+
+    def _start(self, name: str, stack: ExitStack) -> dict[str, _Way]:
+        def start(setup: Setup) -> Resident:
+            program = stack.enter_context(Resident(self._caching(name, setup), *_command(name)))
+            program.tell(str(max(_START_STEPS, LOOPS[name].far_turn)))
+            return program
+
+        ways = {way: _Way(start(setup)) for way, setup in self.ways.near("unix").items()}
+        for delay in self._delays():
+            for way, (relay, setup) in self.ways.far(delay).items():
+                # The delay begins after the start, which `counts` measures in far less time.
+                relay.ask("0")
+                ways[way] = _Way(start(setup), relay, delay)
+        return ways
+
+    def _time(self, name: str, ways: Mapping[str, _Way]) -> None:
+        loop, delays = LOOPS[name], self._delays()
+        for way in ways.values():
+            if way.relay:
+                way.relay.ask(str(way.delay))
+        trials = {
+            label: partial(way.program.ask, str(loop.far_turn if way.relay else loop.near_turn))
+            for label, way in ways.items()
+        }
+        samples = interleave(trials, _ROUNDS)
         report(f"{name}, a step, ms", samples)
         native = statistics.median(samples["native"])
         targets = [f"{max(native * 1.1, native + 0.05):.2f} over unix"]

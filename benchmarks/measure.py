@@ -118,10 +118,10 @@ class Teams(ExitStack):
             for name, setup in setups.items()
         }
 
-    def warm_up(self, test: str, *guests: Resident) -> None:
+    def warm_up(self, test: str, *guests: Resident, turns: int = 3) -> None:
         """All at once, since a first turn loads the model."""
         residents = [*guests, *(member for team in self.members.values() for member in team)]
-        for _ in range(3):
+        for _ in range(turns):
             ask_all(residents, test)
 
     def compare(self, title: str, test: str, rounds: int) -> None:

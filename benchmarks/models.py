@@ -4,7 +4,7 @@ after the name asks for that many.
 With TORCH_PROFILER set, each turn runs under that, with stacks. Its start and end are not timed."""
 
 import contextlib
-import functools
+import gc
 import os
 import random
 import sys
@@ -16,7 +16,6 @@ TOKENS = 8
 STEPS = 4
 
 
-@functools.cache
 def gpt2():
     from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -33,7 +32,6 @@ def gpt2():
     ), TOKENS
 
 
-@functools.cache
 def resnet(has_new_data=True):
     import torchvision
 
@@ -58,9 +56,15 @@ def resnet(has_new_data=True):
 MODELS = {"gpt2": gpt2, "resnet": resnet, "resnet-one-batch": lambda: resnet(False)}
 torch.manual_seed(0)
 torch.set_num_threads(1)
+loaded = None
 for line in sys.stdin:
     name, *length = line.split()
-    run, units = MODELS[name]()
+    if name != loaded:
+        # Dozens of these processes share the GPU's memory.
+        loaded, run = name, None
+        gc.collect()
+        torch.cuda.empty_cache()
+        run, units = MODELS[name]()
     repeats = int(length[0]) // units if length else 1
     if "--one-core" in sys.argv:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -24,7 +24,7 @@ _TRANSFERS = (
         for way in ("to", "from")
     ),
 )
-# GPT-2 comes first: ResNet's pinned memory would stay, and be compared at each of its waits.
+# GPT-2 comes first, since ResNet's pinned memory stays, and may be compared at each of its waits.
 _MODELS = {"gpt2": "GPT-2, a token, ms", "resnet": "ResNet-18, a training step, ms"}
 # With the arguments of held_memory.c.
 _HOLDINGS = {
@@ -65,9 +65,10 @@ class Remote:
             report("Bare loopback connections, GB/s", interleave(bandwidths, 5))
         program = self.ways.compile("transfers.c", *cuda_flags())
         with Teams(self.ways.near(*TRANSPORTS), _PROCESSES_PER_WAY, program) as teams:
-            teams.warm_up(_TRANSFERS[0])
             for test in _TRANSFERS:
-                teams.compare(test, test, (5 if "MiB" in test else 15) * _PROCESSES_PER_WAY)
+                if "wait" not in test:
+                    teams.warm_up(test, turns=1)
+                teams.compare(test, test, (13 if "pipelined" in test else 7) * _PROCESSES_PER_WAY)
 
     def models(self) -> None:
         log = self.ways.folder / "calls.log"
@@ -83,12 +84,12 @@ class Remote:
             Resident(logging, *_MODEL_COMMAND) as logged,
         ):
             for model, title in _MODELS.items():
-                teams.warm_up(model, logged, *chain(*delayed.members.values()))
+                teams.warm_up(model, logged, *chain(*delayed.members.values()), turns=2)
                 log.write_text("")
                 logged.ask(model)
                 trips = listed(round_trips_in(log.read_text()))
                 print(f"\nRound trips in one turn of {model}: {trips}", flush=True)
-                teams.compare(title, model, 20 * _PROCESSES_PER_WAY)
+                teams.compare(title, model, 10 * _PROCESSES_PER_WAY)
                 if far:
                     delayed.compare(title, model, 7)
 
