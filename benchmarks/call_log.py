@@ -7,7 +7,9 @@ from collections import Counter
 
 
 def round_trips_in(log: str) -> Counter[str]:
-    return Counter(re.findall(r"(\w+) \.\.\.$", log, re.MULTILINE))
+    """A callback is one too, though it is the worker that waits."""
+    calls = re.findall(r"(\w+) \.\.\.$", log, re.MULTILINE)
+    return Counter(calls + re.findall(r" runs (callback) ", log))
 
 
 def listed(trips: Counter[str], steps: int = 1, most: int | None = None) -> str:

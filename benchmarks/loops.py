@@ -51,7 +51,8 @@ _ROUNDS = 5
 _USUAL_DELAY = 10.0
 # The server's cache of modules is for slow networks only. To count, it is enough to claim one.
 _CLAIMED_MEGABITS = "100"
-_WAITS = re.compile(r"Synchronize|^cuMemcpyDtoH(_v2)?(_ptds)?$")
+# A copy to the host is awaited only if it waits natively too.
+_WAITS = re.compile(r"Synchronize|^cuMemcpyDtoH")
 
 _COUNTS_HEADING = """
 A second run over tcp      Round trips in a step           At start-up         Modules, MB   All, MB

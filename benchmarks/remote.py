@@ -23,6 +23,7 @@ _TRANSFERS = (
         for kind in ("pinned", "pageable")
         for way in ("to", "from")
     ),
+    "Launch, and wait for a host function, us",
 )
 # GPT-2 comes first, since ResNet's pinned memory stays, and may be compared at each of its waits.
 _MODELS = {"gpt2": "GPT-2, a token, ms", "resnet": "ResNet-18, a training step, ms"}

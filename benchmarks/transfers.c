@@ -2,6 +2,7 @@
 #include "gpu.h"
 
 #include <math.h>
+#include <semaphore.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -23,6 +24,26 @@ static double launch(CUfunction kernel, int waits)
         }
     }
     return (seconds() - start) * 1e6 / LAUNCHES;
+}
+
+static void post(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+/* As JAX waits: outside the driver. */
+static double await_host_functions(CUfunction kernel)
+{
+    enum { COUNT = 100 };
+    static sem_t done;
+    sem_init(&done, 0, 0);
+    double start = seconds();
+    for (int i = 0; i < COUNT; i++) {
+        MUST(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+        MUST(cuLaunchHostFunc(NULL, post, &done));
+        sem_wait(&done);
+    }
+    return (seconds() - start) * 1e6 / COUNT;
 }
 
 static void make_noise(void)
@@ -85,7 +106,8 @@ int main(void)
     CUfunction kernel;
     MUST(cuModuleGetFunction(&kernel, load_kernels(), "nothing"));
     for (char test[128]; fgets(test, sizeof(test), stdin); fflush(stdout)) {
-        printf("%f\n", strstr(test, "aunch")
+        printf("%f\n", strstr(test, "host function") ? await_host_functions(kernel)
+                       : strstr(test, "aunch")
                            ? launch(kernel, strstr(test, "wait") != NULL)
                            : copy(strstr(test, "pinned") != NULL, strstr(test, " to ") != NULL));
     }

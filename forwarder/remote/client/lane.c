@@ -41,6 +41,9 @@ static void run_callback(struct lane *lane, struct message *message)
     uint64_t (*callback)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t) =
         (void *)request->function;
     CALL_LOG("lane %u runs callback %p", lane->number, (void *)callback);
+    if (lane->number >= MAX_THREAD_LANES) {
+        lane->table->last_callback = now_ns();
+    }
     lane->callback_depth++;
     bool was_in_call = backend_is_in_call;
     mark_for_handlers(&backend_is_in_call, false);

@@ -36,6 +36,8 @@ struct lane_table {
     struct exchange *exchange;
     struct send_queue *queue;
     _Atomic uint64_t last_epoch;
+    /* When a thread of the driver's own last called back. */
+    _Atomic int64_t last_callback;
     struct lane lanes[MAX_LANES];
 };
 

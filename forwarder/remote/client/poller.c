@@ -1,13 +1,31 @@
 #include "forwarder/remote/client/poller.h"
 
+#include <sys/prctl.h>
+
+/* A program that has run a host function may be waiting for the next one, with no thread of its own
+ * reading. So the first looks after anything has happened come sooner, and on time. */
+static int64_t choose_interval(const struct session *session, int64_t quiet_for, bool *is_eager)
+{
+    bool was_eager = *is_eager;
+    *is_eager = now_ns() - session->lanes.last_callback < SECOND;
+    if (*is_eager != was_eager) {
+        /* Zero stands for the usual 50 µs. */
+        prctl(PR_SET_TIMERSLACK, *is_eager ? MICROSECOND : 0);
+    }
+    size_t eager_interval = larger((size_t)quiet_for / 8, 20 * MICROSECOND);
+    return (int64_t)smaller((size_t)polling_interval(quiet_for),
+                            *is_eager ? eager_interval : SIZE_MAX);
+}
+
 static void *poll_until_broken(void *argument)
 {
     struct session *session = argument;
     struct exchange *exchange = &session->exchange;
     int64_t last_busy = now_ns();
+    bool is_eager = false;
     while (!exchange->broken) {
         int64_t start = now_ns();
-        int64_t interval = polling_interval(start - last_busy);
+        int64_t interval = choose_interval(session, start - last_busy, &is_eager);
         bool has_calls = send_queue_wait(&session->queue, interval);
         if (has_calls) {
             if (now_ns() - start < interval) {

@@ -28,6 +28,7 @@ void send_queue_flush(struct send_queue *queue, const struct buffer *message,
     queue->filling = &queue->batches[batch == &queue->batches[0]];
     changes = (enum host_changes)larger(changes, queue->changes_needed);
     queue->changes_needed = SEND_NO_CHANGES;
+    queue->filling_calls = 0;
     pthread_mutex_unlock(&queue->lock);
 
     if (changes != SEND_NO_CHANGES) {
@@ -63,10 +64,11 @@ bool send_queue_add(struct send_queue *queue, const struct buffer *message,
         SCOPED_LOCK(&queue->lock);
         /* A write to a socket takes longer than a native launch. So the program's thread makes one
          * only for the first call since a reply, which the GPU may be idle for, or for many. */
+        bool is_worth_a_write =
+            queue->unanswered_calls == 0 || ++queue->filling_calls >= CALLS_FOR_OWN_WRITE;
         send_now = !host_memory_is_mirrored(queue->host_memory) &&
                    (queue->exchange->streams[0]->rings ||
-                    (queue->unanswered_calls % CALLS_FOR_OWN_WRITE == 0 &&
-                     now_ns() - queue->last_sent > SEND_BATCH_GAP));
+                    (is_worth_a_write && now_ns() - queue->last_sent > SEND_BATCH_GAP));
         queue->unanswered_bytes += message->size;
         if (++queue->unanswered_calls > MAX_UNANSWERED_CALLS ||
             queue->unanswered_bytes > MAX_UNANSWERED_BYTES ||

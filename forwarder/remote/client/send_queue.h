@@ -20,6 +20,7 @@ struct send_queue {
     /* One is filled while the other is written. */
     struct buffer batches[2];
     struct buffer *filling;
+    size_t filling_calls;
     enum host_changes changes_needed;
     bool has_waiter;
     /* Queued since the last reply. */
