@@ -7,7 +7,10 @@ import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+
+from tqdm import tqdm
 
 from tests.differential import campaign, ways
 from tests.differential.generator import generate
@@ -81,7 +84,12 @@ def _run_file(bench, script, repeat):
 def _run_seeds(bench, arguments):
     start = time.monotonic()
     found = campaign.search(
-        bench, arguments.seeds, arguments.jobs, arguments.batch, arguments.without
+        bench,
+        arguments.seeds,
+        arguments.jobs,
+        arguments.batch,
+        arguments.without,
+        partial(tqdm, unit="batch", leave=False),
     )
     for way in bench.ways:
         count = len({failure.seed for failure in found.failures if failure.way == way})

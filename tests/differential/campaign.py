@@ -46,7 +46,7 @@ def _run_batch(bench, way, seeds, generated):
     return way, failures, len(seeds) - len(left), time.monotonic() - start
 
 
-def search(bench, seeds, jobs, batch_size, without=()):
+def search(bench, seeds, jobs, batch_size, without=(), progress=iter):
     batches = [seeds[start : start + batch_size] for start in range(0, len(seeds), batch_size)]
     findings, running = Findings(), []
     context = multiprocessing.get_context("fork")
@@ -61,10 +61,10 @@ def search(bench, seeds, jobs, batch_size, without=()):
                     for way in bench.ways
                     if is_replayed(way) == replayable
                 ]
-    for way, failures, count, seconds in (each.result() for each in running):
-        findings.failures += failures
-        findings.seeds_run[way] += count
-        findings.seconds[way] += seconds
+        for way, failures, count, seconds in (each.result() for each in progress(running)):
+            findings.failures += failures
+            findings.seeds_run[way] += count
+            findings.seconds[way] += seconds
     return findings
 
 

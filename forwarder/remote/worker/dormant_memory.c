@@ -129,8 +129,7 @@ static void wake(const struct region *region)
                           result != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     if (result != CUDA_SUCCESS && !is_after_fault) {
         warn("the pinned memory at %p cannot be put in the GPU's reach (error %d), so work that "
-             "uses "
-             "it may fail. Take \"pinned\" out of CUPATCH_SHORTCUTS.",
+             "uses it may fail. Run the program with CUPATCH_SHORTCUTS=none.",
              (void *)region->start, result);
     }
 }
@@ -245,9 +244,8 @@ static void explain_fault(unsigned int function)
     if (worker_mirror.dormant_count > 0 && !atomic_exchange(&is_explained, true)) {
         warn(
             "%s reports an illegal address. That may be in pinned memory which is out of the GPU's "
-            "reach, since its address was not seen to go there. To find out, take \"pinned\" out "
-            "of "
-            "CUPATCH_SHORTCUTS.",
+            "reach, since its address was not seen to go there. To find out, run the program with "
+            "CUPATCH_SHORTCUTS=none.",
             function_table[function].name);
     }
 }
