@@ -5,7 +5,9 @@
 
 #include <errno.h>
 
-enum { MAX_MESSAGES_AT_ONCE = 16, MIN_COMPRESSED_BYTES = 1 << 14 };
+/* glibc keeps seven freed blocks of a size for each thread, and is far slower with any more. */
+enum { MAX_MESSAGES_AT_ONCE = 7 };
+enum { MIN_COMPRESSED_BYTES = 1 << 14 };
 
 void exchange_init(struct exchange *exchange, struct stream *stream,
                    const struct exchange_policy *policy)
