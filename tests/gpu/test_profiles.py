@@ -41,6 +41,7 @@ def test_planted_costs(report_on):
     assert report["ranges"][0]["name"] == "forward"
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("name", ["resnet", "gpt2", "reduce_overhead"])
 def test_agrees_with_pytorchs_profiler(name, report_on, workload, native_output):
     theirs = last_json(native_output([*workload(name), "--profile"]))

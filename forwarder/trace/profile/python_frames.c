@@ -121,9 +121,10 @@ static uintptr_t fetch_word(bool is_own, uintptr_t object, size_t offset)
 
 /* Reads another thread's frames. The kernel is asked for all that the last walk needed at once,
  * since a thread that waits for a helper is still where it was. */
-static bool fetch_along(struct python_trail *trail, size_t step, void *destination,
+static bool fetch_along(struct python_trail *trail, size_t *steps, void *destination,
                         uintptr_t source, size_t size)
 {
+    size_t step = (*steps)++;
     if (!trail || step >= MAX_TRAIL_STEPS) {
         return fetch(!trail, destination, source, size);
     }
@@ -159,17 +160,17 @@ void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct pyt
     if (trail) {
         fetch_trail(trail);
     }
-    size_t step = 0;
+    size_t steps = 0;
     uintptr_t frame;
-    if (!fetch_along(trail, step++, &frame, thread + layout->current_frame, sizeof(frame)) ||
+    if (!fetch_along(trail, &steps, &frame, thread + layout->current_frame, sizeof(frame)) ||
         (layout->in_c_frame >= 0 && frame &&
-         !fetch_along(trail, step++, &frame, frame + (size_t)layout->in_c_frame, sizeof(frame)))) {
+         !fetch_along(trail, &steps, &frame, frame + (size_t)layout->in_c_frame, sizeof(frame)))) {
         return;
     }
     char head[FRAME_HEAD_BYTES];
     /* The steps are counted, since frames that have gone may form a cycle. */
-    while (step < (size_t)2 * MAX_PYTHON_FRAMES && stack->count < MAX_PYTHON_FRAMES &&
-           fetch_along(trail, step++, head, frame, sizeof(head))) {
+    while (steps < (size_t)2 * MAX_PYTHON_FRAMES && stack->count < MAX_PYTHON_FRAMES &&
+           fetch_along(trail, &steps, head, frame, sizeof(head))) {
         if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
             stack->frames[stack->count++] =
                 (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
