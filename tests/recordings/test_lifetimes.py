@@ -3,6 +3,7 @@
 import pytest
 
 from cupatch.forwarder.recording.format.framing import Role
+from cupatch.forwarder.recording.replay.player import _may_preserve_image
 from tests.support import recordings, tools
 
 GRAPHS = """
@@ -55,3 +56,18 @@ def test_copy_that_ran_off_its_buffer_is_no_difference(record_script, on_fake_dr
     )
     assert done.stdout == "1\n"
     assert tools.cupatch("replay", path, env=on_fake_driver).stdout.endswith("as recorded\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "is_kept"),
+    [
+        ("None, None, 0", False),
+        # The recorder drops CU_LIBRARY_BINARY_IS_PRESERVED, and passes any other option on.
+        ("byref(c_int(1)), None, 1", False),
+        ("byref(c_int(0)), None, 1", True),
+    ],
+)
+def test_replay_keeps_an_image_only_for_an_option_with_no_value(options, is_kept, record_script):
+    loads = f"cuda.cuLibraryLoadData(byref(c_void_p()), b'.version 7.0', None, None, 0, {options})"
+    (call,) = recordings.calls_of(record_script(loads)[0], "cuLibraryLoadData")
+    assert _may_preserve_image(call) is is_kept

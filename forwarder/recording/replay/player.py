@@ -39,6 +39,13 @@ class Difference:
     """The address and size of the bytes that differ."""
 
 
+def _may_preserve_image(call: RecordedCall) -> bool:
+    """Some stored recordings still have the option that lets the driver read an image later.
+    The count is that of the request, since the listed one includes an option that was dropped."""
+    start, size = call.signature.places.get("numLibraryOptions", (0, 0))
+    return any(call.image.memory[start : start + size]) and not call.word("libraryOptionValues")
+
+
 class Player:
     def __init__(self, plan: Plan, driver: Driver, keeps_going: bool = False) -> None:
         self.plan, self.model = plan, Model()
@@ -170,8 +177,7 @@ class Player:
         with OuterBlocks(call, self._translation.check_data) as blocks:
             blocks.fill_in(memory)
             self._invoke(step, memory)
-            # Some stored recordings still have the option that lets the driver read an image later.
-            if call.data_of(Role.IMAGE) and call.arguments.get("libraryOptionValues") == 0:
+            if call.data_of(Role.IMAGE) and _may_preserve_image(call):
                 self._preserved.append(blocks)
             for data in call.data_of(Role.COPY_RESULT):
                 self._compare(call, data, blocks.result(data.place))
