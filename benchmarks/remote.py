@@ -15,16 +15,18 @@ from tests.support.drivers import fetch
 from tests.support.server import TRANSPORTS, Server
 from tests.support.ssh import SshHost
 
-_TRANSFERS = (
-    "Empty launch, pipelined, us",
-    "Launch and wait, us",
-    *(
-        f"256 MiB {kind}, {way} the device, GB/s"
+# With the turns that warm up, and the timed turns of each process. All processes warm up at once,
+# which waits cannot do: each would last a time slice of the GPU.
+_TRANSFERS = {
+    "Empty launch, pipelined, us": (1, 13),
+    "Launch and wait, us": (0, 7),
+    **{
+        f"256 MiB {kind}, {way} the device, GB/s": (1, 7)
         for kind in ("pinned", "pageable")
         for way in ("to", "from")
-    ),
-    "Launch, and wait for a host function, us",
-)
+    },
+    "Launch, and wait for a host function, us": (0, 7),
+}
 # GPT-2 comes first, since ResNet's pinned memory stays, and may be compared at each of its waits.
 _MODELS = {"gpt2": "GPT-2, a token, ms", "resnet": "ResNet-18, a training step, ms"}
 # With the arguments of held_memory.c.
@@ -66,10 +68,9 @@ class Remote:
             report("Bare loopback connections, GB/s", interleave(bandwidths, 5))
         program = self.ways.compile("transfers.c", *cuda_flags())
         with Teams(self.ways.near(*TRANSPORTS), _PROCESSES_PER_WAY, program) as teams:
-            for test in _TRANSFERS:
-                if "wait" not in test:
-                    teams.warm_up(test, turns=1)
-                teams.compare(test, test, (13 if "pipelined" in test else 7) * _PROCESSES_PER_WAY)
+            for test, (warming_turns, turns) in _TRANSFERS.items():
+                teams.warm_up(test, turns=warming_turns)
+                teams.compare(test, test, turns * _PROCESSES_PER_WAY)
 
     def models(self) -> None:
         log = self.ways.folder / "calls.log"
