@@ -29,8 +29,7 @@ ROWS = (
     FrequentQuery("cuDeviceGetUuid", {"uuid": OUT}, client=Remembered(NOTHING)),
     FrequentQuery("cuDeviceGetUuid_v2", {"uuid": OUT}, client=Remembered(NOTHING)),
     # ctypes programs call this form by accident, so it works under a memory limit too.
-    Query("cuDeviceTotalMem", {"bytes": OUT},
-        accounting="total_memory_32"),
+    Query("cuDeviceTotalMem", {"bytes": OUT}, accounting="total_memory_32"),
     FrequentQuery("cuDeviceTotalMem_v2", {"bytes": OUT}, client=Remembered(NOTHING),
         accounting="total_memory"),
 

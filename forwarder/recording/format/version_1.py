@@ -359,8 +359,10 @@ _BY_FUNCTION: tuple[tuple[str, dict[str, _Rule]], ...] = (
     ("cuLibraryLoadFromFile", {"fileName": _input_file}),
     ("cuLibraryLoad*", _jit("numJitOptions", "jitOptions", "jitOptionsValues")),
     ("cuLibraryLoadData", {"libraryOptions": _library_options, "libraryOptionValues": _nothing}),
-    ("cuLibraryLoadFromFile", {"libraryOptions": _array("numLibraryOptions")}),
-    ("cuLibraryLoadFromFile", {"libraryOptionValues": _array("numLibraryOptions")}),
+    (
+        "cuLibraryLoadFromFile",
+        _each("libraryOptions libraryOptionValues", _array("numLibraryOptions")),
+    ),
     ("cuLibraryEnumerateKernels", {"kernels": _output("numKernels")}),
     ("cuLibraryGetUnifiedFunction", {"fptr": _output()}),
     ("cuLinkCreate*", {"stateOut": _output()}),

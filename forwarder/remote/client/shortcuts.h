@@ -15,7 +15,7 @@ enum shortcut {
     SHORTCUT_NVRTC = 1 << 5,
 };
 
-/* The bits of those that the variable names, or all if it is empty. Warns of any other word.  */
+/* The bits of those that the variable names, or all if it is empty. Warns of any other word. */
 unsigned int shortcuts_asked_for(void);
 
 #endif

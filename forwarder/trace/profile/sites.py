@@ -36,9 +36,13 @@ def _is_launch_stub(stack: Sequence[Frame], depth: int) -> bool:
     definition. nvcc's outermost one has the kernel's own name, which its callee's name holds."""
     function = stack[depth].function or ""
     callee = (stack[depth + 1].function or "") if depth + 1 < len(stack) else ""
+    if "__device_stub_" in function:
+        return True
+    if "__device_stub_" not in callee:
+        return False
     name = match[1] if (match := re.search(r"(\w+)(?:[<(]|$)", function)) else ""
     inner_stub = rf"__device_stub__Z.*{len(name)}{name}|__wrapper__device_stub_{name}\b"
-    return "__device_stub_" in function or bool(name and re.search(inner_stub, callee))
+    return bool(name and re.search(inner_stub, callee))
 
 
 def is_users(stack: Sequence[Frame], depth: int) -> bool:

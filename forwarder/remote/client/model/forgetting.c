@@ -108,16 +108,17 @@ static void forget_stack_size(const struct modelled_call *call)
                : call->facts->check == CHECK_HOST_FUNCTION ||
                      (call->facts->check == CHECK_GRAPH_LAUNCH &&
                       model_find(call, TABLE_GRAPHS, (uintptr_t)slot_get(call->arguments), 0));
+    if (has_run) {
+        return;
+    }
     struct table *limits = model_table(call, TABLE_LIMITS);
-    for (size_t i = limits->count; !has_run && i-- > 0;) {
+    for (size_t i = limits->count; i-- > 0;) {
         const struct known_value *limit = table_at(limits, i);
         if (limit->key.second == CU_LIMIT_STACK_SIZE) {
             table_forget(limits, limit);
         }
     }
-    if (!has_run) {
-        table_forget(limits, NULL);
-    }
+    table_forget(limits, NULL);
 }
 
 void forget_what_call_changes(const struct modelled_call *call)
