@@ -46,8 +46,9 @@ CUresult cupatchNoteSlowNetwork(int can_compress, int *compresses, uint64_t *cac
 CUresult cupatchKernelLayout(CUfunction function, uint32_t *count, const uint32_t **sizes);
 CUresult cupatchBorrow(uint64_t address, size_t size);
 CUresult cupatchPrivateTable(const CUuuid *id, uint64_t *address, uint64_t *words);
-CUresult cupatchRuntimeCheck(unsigned int version, uint64_t seconds, char *answer, int pid,
-                             uint64_t thread);
+/* Answers for `count` versions in a row. */
+CUresult cupatchRuntimeCheck(unsigned int version, unsigned int count, uint64_t seconds,
+                             char *answers, int pid, uint64_t thread);
 CUresult cupatchStartTiming(int driver_version, char *reason, size_t size);
 CUresult cupatchLabelWork(uint32_t thread, uint64_t call_start, uint64_t stream);
 CUresult cupatchTakeTimes(int effort, char *bytes, size_t size, char *state, size_t state_size);

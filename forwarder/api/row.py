@@ -100,6 +100,8 @@ class Epoch(Flag):
     MODULES = auto()
     EVENTS = auto()
     MEMORY = auto()
+    STORE = auto()
+    """What runtimes keep with a context, through a private table."""
     ATTRIBUTES = auto()
     """Kernels' attributes, which can return to an earlier state."""
     THREAD = auto()

@@ -41,7 +41,9 @@ size_t codec_pool_attribute_size(CUmemPool_attribute attribute)
 void codec_pointer_attributes(struct codec *c, void *slot, const CUpointer_attribute *attributes,
                               size_t count)
 {
-    void **values = codec_array(c, slot, count, sizeof(*values), CODEC_IN);
+    /* The answer does not depend on where the program wants it. */
+    void **values =
+        codec_array(c, slot, c->mode == CODEC_KEY ? 0 : count, sizeof(*values), CODEC_IN);
     for (size_t i = 0; values && i < count; i++) {
         size_t size = attributes ? codec_pointer_attribute_size(attributes[i]) : 0;
         codec_array(c, (void *)&values[i], size, 1, CODEC_IN_OUT);

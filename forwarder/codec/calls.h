@@ -6,7 +6,7 @@
 #include "generated/function_table.h"
 
 /* The epochs that are counters, which all threads share, come first. */
-enum { SHARED_EPOCH_COUNT = 4 };
+enum { SHARED_EPOCH_COUNT = 5 };
 _Static_assert(EPOCH_ATTRIBUTES == 1 << SHARED_EPOCH_COUNT, "api/row.py");
 
 enum { MAX_ARGUMENTS_BYTES = 256 };

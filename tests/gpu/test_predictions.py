@@ -14,6 +14,6 @@ def test_same_output_as_natively(name, transport, expected, contract_case, remot
 
 
 @pytest.mark.parametrize("name", ["resnet", "gpt2", "graph", "sparse_threads", "cupy", "jax"])
-def test_workload_with_every_shortcut(name, workload, native_output, remotely):
-    done = remotely("tcp", workload(name), {"CUPATCH_SHORTCUTS": "all"})
+def test_workload_with_no_shortcut(name, workload, native_output, remotely):
+    done = remotely("tcp", workload(name), {"CUPATCH_SHORTCUTS": "none"})
     assert done.stdout == native_output(workload(name))

@@ -12,15 +12,20 @@ enum { RECORD_HEADER_BYTES = 5, KEY_UPDATE_BYTES = 5 + 1 + 16, MAX_BYTES = 1 << 
 
 static int carry(struct tls *from, struct tls *to)
 {
-    static unsigned char bytes[2 * MAX_BYTES];
-    size_t size = tls_take(from, bytes, sizeof(bytes));
+    const struct buffer *encrypted = tls_take(from);
+    const unsigned char *bytes = (const unsigned char *)encrypted->data;
+    size_t size = encrypted->size;
     int updates = 0;
     for (size_t next = 0; next < size;) {
         size_t length = (size_t)bytes[next + 3] << 8 | bytes[next + 4];
         updates += length == KEY_UPDATE_BYTES;
         next += RECORD_HEADER_BYTES + length;
     }
-    assert(size == 0 || tls_feed(to, bytes, size));
+    assert(size <= TLS_INPUT_BYTES);
+    if (size > 0) {
+        memcpy(tls_input_room(to), bytes, size);
+        tls_feed(to, size);
+    }
     return updates;
 }
 

@@ -63,8 +63,8 @@ def test_limit_that_is_lowered_later_ends_the_server(fake_driver):
 @pytest.mark.parametrize(("count", "size", "updates"), [(33_000, 8, 2), (4100, 50_000, 1)])
 def test_tls_renews_its_keys_by_records(program, monkeypatch, tmp_path, count, size, updates):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    source = tools.ROOT / "forwarder/remote/transport/tls.c"
-    sender = program("key_updates.c", source, f"-I{tools.ROOT}", "-ldl")
+    sources = [tools.ROOT / "forwarder/remote/transport/tls.c", tools.ROOT / "common/buffer.c"]
+    sender = program("key_updates.c", *sources, f"-I{tools.ROOT}", "-ldl")
     done = tools.run([sender, load_certificate(None, None).file, count, size])
     assert done.stdout == f"{updates} {updates}\n"
 

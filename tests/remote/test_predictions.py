@@ -124,6 +124,26 @@ STEPS = {
         "must('cuGraphLaunch', executable, stream)",
         0,
     ),
+    "new addresses": (
+        "kind, found = c_int(), c_void_p()\n"
+        "outputs = (c_void_p * 2)(addressof(kind), addressof(found))\n"
+        "for base in device, pinned, c_void_p(id(None)):\n"
+        "    must('cuPointerGetAttributes', 2, (c_int * 2)(2, 4), outputs, at(base, i))\n"
+        "must('cuPointerGetAttribute', byref(found), 3, at(device, i))\n"
+        "assert found.value == device.value + i",
+        0,
+    ),
+    "the start of another runtime": (
+        "must('cuInit', 0); answer = (c_uint64 * 2)()\n"
+        "check = CFUNCTYPE(c_int)(table('d4082055bde6704b8d34ba123c66e1f2')[1])\n"
+        "for version in 13000, 13001, 13002:\n"
+        "    assert check(version, c_uint64(i), answer) == 0\n"
+        "    assert answer[0] == os.getpid() + __import__('threading').get_ident() + version + i\n"
+        "made('cuDevicePrimaryCtxRetain', 0)\n"
+        "CFUNCTYPE(c_int)(table('c693336e1121df11a8c368f355d89593')[0])(None, i + 1, 6, None)\n"
+        "made('cuCtxGetCurrent'); must('cuCtxGetDevice', byref(value))",
+        150,
+    ),
     "host functions": ("must('cuLaunchHostFunc', stream, CDLL(None).getpid, c_void_p(i))", 0),
 }
 
@@ -173,6 +193,25 @@ for i in range({}):
 """
     # How many reports come in time depends on the machine's load. With none, each wait would ask.
     assert round_trips(server, text.format(8)) - round_trips(server, text.format(0)) < 8
+
+
+@pytest.mark.parametrize("server", ["tcp"], indirect=True)
+def test_a_poll_behind_a_copy_is_answered_only_while_that_is_new(server):
+    text = """
+event = made("cuEventCreate", 2)
+for i in range(20):
+    must("cuMemcpyHtoDAsync_v2", device, pinned, c_size_t(64), stream)
+    must("cuEventRecord", event, stream)
+    {}
+    wait()
+"""
+    # On a busy machine, some polls come late.
+    never, at_once = (
+        round_trips(server, text.format(poll)) for poll in ("", "cuda.cuEventQuery(event)")
+    )
+    assert at_once - never < 20
+    late = "time.sleep(0.05); print(cuda.cuEventQuery(event))"
+    assert "0" in server.run(script(START + text.format(late)), ON).stdout.split()
 
 
 @pytest.mark.parametrize("server", ["unix"], indirect=True)

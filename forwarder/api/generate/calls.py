@@ -69,7 +69,7 @@ def source(functions: Sequence[Function]) -> str:
         rows.append(
             f"    [FUNCTION_{name}] = {{sizeof(struct arguments_{name}), request_{name}, "
             f"{f'reply_{name}' if replies else 'NULL'}, "
-            f"{_effects(function)}, {_epochs(depends_on)}, {_epochs(row.invalidates)}}},"
+            f"{_effects(function)}, {epoch_bits(depends_on)}, {epoch_bits(row.invalidates)}}},"
         )
     table = ["const struct call_description call_table[DESCRIBED_FUNCTION_COUNT] = {", *rows, "};"]
     return "\n".join([*lines, *table, ""])
@@ -88,7 +88,7 @@ def _effects(function: Function) -> str:
     return " | ".join(f"EFFECT_{name}" for name in names) or "0"
 
 
-def _epochs(epochs: Epoch) -> str:
+def epoch_bits(epochs: Epoch) -> str:
     return " | ".join(f"EPOCH_{epoch.name}" for epoch in epochs) or "0"
 
 

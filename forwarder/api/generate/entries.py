@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cupatch.forwarder.api.generate.calls import parameter_list
+from cupatch.forwarder.api.generate.calls import epoch_bits, parameter_list
 from cupatch.forwarder.api.generate.description import Function
-from cupatch.forwarder.api.row import LOCAL, Wrapped
+from cupatch.forwarder.api.passing import ADDRESS, OUT
+from cupatch.forwarder.api.row import LOCAL, Check, Effect, Epoch, Remembered, Wrapped
+
+# As in struct recent_answer.
+_RECENT_WORDS = 2
 
 
 def _signature(prefix: str, function: Function) -> str:
@@ -35,6 +39,7 @@ def client_header(functions: Sequence[Function]) -> str:
 def client_source(functions: Sequence[Function]) -> str:
     headers = (
         "forwarder/core/signal_handlers.h",
+        "forwarder/remote/client/recent_answers.h",
         "forwarder/remote/client/remote.h",
         "generated/call_arguments.h",
         "generated/remote_entries.h",
@@ -79,12 +84,49 @@ def _entry(function: Function) -> list[str]:
     values = ", ".join(parameter.name for parameter in function.prototype.parameters) or "0"
     carrier = "remote_copy" if Wrapped.IN_PIECES in function.row.wrapped else "remote_call"
     call = f"{carrier}(FUNCTION_{function.name}, &a)"
-    return [
-        _signature("remote", function),
-        "{",
+    making = [
         f"    struct arguments_{function.name} a = {{{values}}};",
-        f"    return ({function.prototype.result}){call};",
-        "}",
+        f"    {function.prototype.result} outcome = ({function.prototype.result}){call};",
+    ]
+    body = _through_recent_answers(function, making)
+    return [_signature("remote", function), "{", *body, "    return outcome;", "}"]
+
+
+def _through_recent_answers(function: Function, making: list[str]) -> list[str]:
+    """For a remembered query that takes up to two words and gives up to two. For any other
+    function, `making` stays as it is."""
+    row, parameters = function.row, function.prototype.parameters
+    outputs = [each.name for each in parameters if function.passing.get(each.name) == OUT]
+    inputs = [
+        each.name for each in parameters if function.passing.get(each.name, ADDRESS) == ADDRESS
+    ]
+    if (
+        not isinstance(row.client, Remembered)
+        or Epoch.ATTRIBUTES in row.client.until
+        or Effect.SETS_THREAD_STATE in row.effects
+        or row.check not in (Check.NONE, Check.DEVICE_ATTRIBUTE)
+        or len(inputs) + len(outputs) != len(parameters)
+        or len(inputs) > _RECENT_WORDS
+        or not 0 < len(outputs) <= _RECENT_WORDS
+    ):
+        return making
+    words = [*(f"(uint64_t){name}" for name in inputs), *["0"] * (_RECENT_WORDS - len(inputs))]
+    asked = ", ".join([f"FUNCTION_{function.name}", epoch_bits(row.client.until), *words])
+    fits = " && ".join(f"{name} && sizeof(*{name}) <= sizeof(uint64_t)" for name in outputs)
+    sizes = [f"smaller(sizeof(*{name}), sizeof(uint64_t))" for name in outputs]
+    return [
+        f"    bool fits = {fits};",
+        f"    struct recent_question question = recent_question_of({asked});",
+        "    const uint64_t *known = fits ? recent_answer_to(&question) : NULL;",
+        "    if (known) {",
+        *(f"        memcpy({name}, known + {i}, {sizes[i]});" for i, name in enumerate(outputs)),
+        "        return 0;",
+        "    }",
+        *making,
+        "    uint64_t *room = fits && outcome == 0 ? recent_answer_room(&question) : NULL;",
+        "    if (room) {",
+        *(f"        memcpy(room + {i}, {name}, {sizes[i]});" for i, name in enumerate(outputs)),
+        "    }",
     ]
 
 

@@ -5,7 +5,7 @@ from cupatch.forwarder.api.passing import (
 )
 from cupatch.forwarder.api.row import (
     BLOCKING_FREE, CONTEXT_STATE, NOTHING, Check, Effect, Epoch, FrequentQuery, Query, Remembered,
-    Role, Row,
+    Role, Row, Wrapped,
 )
 from cupatch.forwarder.api.visitors import CONTEXT_PARAMETERS
 
@@ -25,7 +25,9 @@ ROWS = (
     Row("cuDevicePrimaryCtxReset_v2", invalidates=Epoch.STATE | Epoch.MODULES,
         effects=BLOCKING_FREE | Effect.ENDS_CONTEXT, accounting="primary_reset",
         role=Role.RESETS_PRIMARY),
-    Row("cuDevicePrimaryCtxRetain", {"pctx": OUT}, role=Role.RETAINS_PRIMARY),
+    # Its wrapper advances the epoch, unless the context is running already.
+    Row("cuDevicePrimaryCtxRetain", {"pctx": OUT}, invalidates=NOTHING, wrapped=Wrapped.CLIENT,
+        role=Role.RETAINS_PRIMARY),
     Row("cuDevicePrimaryCtxSetFlags", flags="CUctx_flags"),
     Row("cuDevicePrimaryCtxSetFlags_v2", flags="CUctx_flags"),
 

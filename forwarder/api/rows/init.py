@@ -2,7 +2,7 @@
 
 from cupatch.forwarder.api.passing import IN, OUT, TEXT
 from cupatch.forwarder.api.row import (
-    LOCAL, NO_HEADER, NOTHING, Effect, FrequentQuery, Query, Remembered, Replay, Role, Row,
+    LOCAL, NO_HEADER, NOTHING, Effect, Epoch, FrequentQuery, Query, Remembered, Replay, Role, Row,
     Undeclared, Wrapped,
 )
 from cupatch.forwarder.api.visitors import RETURNED_TEXT
@@ -24,6 +24,6 @@ ROWS = (
     Query("cuGetProcAddress_v2", {"symbol": TEXT, "pfn": OUT, "symbolStatus": OUT}, client=LOCAL,
         flags="CUdriverProcAddress_flags"),
     # A replay makes its own call first, and then reserves the recorded addresses.
-    Row("cuInit", invalidates=NOTHING, wrapped=Wrapped.CLIENT | Wrapped.WORKER,
-        role=Role.INITIALIZES, replay=Replay.SKIP),
+    Row("cuInit", client=Remembered(Epoch.STATE), invalidates=NOTHING,
+        wrapped=Wrapped.CLIENT | Wrapped.WORKER, role=Role.INITIALIZES, replay=Replay.SKIP),
 )

@@ -212,10 +212,10 @@ ROWS = (
         "attributes": In("$numAttributes"), "data": RANGE_ATTRIBUTES}),
     FrequentQuery("cuPointerGetAttribute",
         {"data": Out("codec_pointer_attribute_size($attribute)")},
-        effects=Effect.SPARES_DORMANT, wrapped=Wrapped.WORKER,
+        effects=Effect.SPARES_DORMANT, wrapped=Wrapped.CLIENT | Wrapped.WORKER,
         client=Remembered(CONTEXT_STATE | Epoch.MEMORY)),
     FrequentQuery("cuPointerGetAttributes",
         {"attributes": In("$numAttributes"), "data": POINTER_ATTRIBUTES},
-        effects=Effect.SPARES_DORMANT, wrapped=Wrapped.WORKER,
+        effects=Effect.SPARES_DORMANT, wrapped=Wrapped.CLIENT | Wrapped.WORKER,
         client=Remembered(CONTEXT_STATE | Epoch.MEMORY)),
 )

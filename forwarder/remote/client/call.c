@@ -9,6 +9,8 @@
 #include "forwarder/remote/client/session_open.h"
 #include "forwarder/remote/transport/call_log.h"
 
+#define FRESH_COPY_TIME (200 * MICROSECOND)
+
 static bool is_nvml(const struct call *call)
 {
     return function_table[call->function].category == CATEGORY_NVML;
@@ -119,6 +121,49 @@ static enum host_changes changes_needed(const struct call *call)
                                                                            : SEND_NO_CHANGES;
 }
 
+static CUevent event_of(const struct call *call)
+{
+    return (CUevent)argument_value(function_facts[call->function].takes.event, call->arguments);
+}
+
+static CUstream stream_of(const struct call *call)
+{
+    uint64_t stream = argument_value(function_facts[call->function].takes.stream, call->arguments);
+    if (stream) {
+        return (CUstream)stream;
+    }
+    return function_table[call->function].per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+static void note_queued(const struct call *call, uint64_t step)
+{
+    struct fresh_copy *copy = &call->lane->fresh_copy;
+    if (call->description->effects & EFFECT_LINEAR_COPY) {
+        *copy = (struct fresh_copy){call->codec.work_stream, NULL, now_ns(), step};
+    } else if (copy->step + 1 == step && !copy->event &&
+               function_facts[call->function].role == ROLE_RECORDS_EVENT &&
+               stream_of(call) == copy->stream) {
+        copy->event = event_of(call);
+        copy->step = step;
+    }
+}
+
+bool call_polls_too_soon(struct call *call)
+{
+    struct session *session = call->session;
+    struct fresh_copy *copy = &call->lane->fresh_copy;
+    if (!copy->event || copy->step != session->driver.call_steps ||
+        function_facts[call->function].check != CHECK_AWAIT_EVENT ||
+        event_of(call) != copy->event || !(session->shortcuts & SHORTCUT_HANDLES) ||
+        session->driver.captures != 0 || session->model.is_off ||
+        now_ns() - copy->queued_at > FRESH_COPY_TIME) {
+        return false;
+    }
+    *copy = (struct fresh_copy){0};
+    stats_count_local(&session->stats, call->function);
+    return true;
+}
+
 bool call_queue(struct call *call, struct buffer *request)
 {
     end_request(call, request, CALL_QUEUED);
@@ -127,7 +172,7 @@ bool call_queue(struct call *call, struct buffer *request)
     }
     CALL_LOG("lane %u %s queued", call->lane->number, function_table[call->function].name);
     stats_count_queued(&call->session->stats);
-    call->session->driver.call_steps++;
+    note_queued(call, ++call->session->driver.call_steps);
     call->was_queued = true;
     return true;
 }

@@ -64,6 +64,10 @@ int call_encode(struct call *call, struct buffer *request);
 /* For a call that is encoded. True if it waits for a stream that the thread's last call, a copy to
  * pageable memory, has waited for, and no thread has called the worker since. It has succeeded. */
 bool call_settle_needless_wait(struct call *call);
+/* True if it is the first poll of an event that was recorded just now, straight after a copy. The
+ * program cannot know that the copy is over, so it need not ask the worker to learn that it is not.
+ */
+bool call_polls_too_soon(struct call *call);
 /* False if the call has to be awaited after all. */
 bool call_queue(struct call *call, struct buffer *request);
 void call_send(struct call *call, struct buffer *request, bool wants_to_remember);

@@ -158,6 +158,7 @@ static int answer_again(struct call *call, struct buffer *answer)
         stats_count_local(&call->session->stats, call->function);
     }
     struct answer_sizes sizes = call_split_answer(answer->data, answer->size);
+    call->lane->has_whole_answer = sizes.mask == 0;
     if (sizes.mask > 0) {
         keep_untouched(&call->codec, answer->data, answer->data + sizes.reply, sizes.mask);
     }
@@ -215,6 +216,9 @@ static __attribute__((noinline)) int dispatch_by_model(struct call *call)
 
 static int dispatch(struct call *call)
 {
+    if (call->description->effects & EFFECT_POLLS && call_polls_too_soon(call)) {
+        return CUDA_ERROR_NOT_READY;
+    }
     return prediction_applies(call) ? dispatch_by_model(call) : dispatch_by_memo(call, 0);
 }
 

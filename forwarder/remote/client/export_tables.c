@@ -57,14 +57,6 @@ static CUresult answer_zero(void)
     return CUDA_SUCCESS;
 }
 
-/* The runtime's start-up check. Only the real driver can answer it, and its answer depends on who
- * asks, so the worker asks in this thread's name. */
-static CUresult relay_check(unsigned int version, uint64_t seconds, char *answer)
-{
-    __typeof__(&remote_cupatchRuntimeCheck) check = remote_entries[FUNCTION_cupatchRuntimeCheck];
-    return check(version, seconds, answer, getpid(), (uint64_t)pthread_self());
-}
-
 static bool place_jump(uintptr_t address, void *target)
 {
     if (!address || !reserved_zones_contain(address, JUMP_BYTES) ||
@@ -96,7 +88,7 @@ static void *entry_for(enum private_table table, size_t index)
 /* The check's answer also depends on the addresses of two tables and of its own entry. So every
  * table stands where it does in the worker, inside the zone that is kept free here. */
 const uint64_t *export_table_build(enum private_table table, uintptr_t address,
-                                   const uint64_t *words)
+                                   const uint64_t *words, void *relay_check)
 {
     size_t length = private_table_length(table, words[0]);
     if (length == 0 || !reserved_zones_contain(address, length * sizeof(*words)) ||
@@ -109,6 +101,5 @@ const uint64_t *export_table_build(enum private_table table, uintptr_t address,
                        (table == TABLE_CHECK && i == CHECK_ENTRY);
         copy[i] = is_kept ? words[i] : (uintptr_t)entry_for(table, i);
     }
-    return table != TABLE_CHECK || place_jump(words[CHECK_ENTRY], (void *)relay_check) ? copy
-                                                                                       : NULL;
+    return table != TABLE_CHECK || place_jump(words[CHECK_ENTRY], relay_check) ? copy : NULL;
 }

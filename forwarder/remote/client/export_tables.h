@@ -12,8 +12,8 @@ struct export_tables {
 };
 
 /* Builds a stand-in for the table that the worker has at `address`, and that holds `words` there.
- * NULL if that cannot be done. */
+ * `relay_check` takes the place of the start-up check. NULL if that cannot be done. */
 const uint64_t *export_table_build(enum private_table table, uintptr_t address,
-                                   const uint64_t *words);
+                                   const uint64_t *words, void *relay_check);
 
 #endif

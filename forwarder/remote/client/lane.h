@@ -17,6 +17,37 @@ struct drained_stream {
     uint64_t step;
 };
 
+/* A copy that has just been queued, and the event that was recorded straight after it. */
+struct fresh_copy {
+    CUstream stream;
+    CUevent event;
+    int64_t queued_at;
+    /* That of the later of the two. */
+    uint64_t step;
+};
+
+/* For recent_answers.h. One of zeros is none. */
+struct recent_question {
+    uint64_t function;
+    uint64_t inputs[2];
+    uint64_t stamp;
+    uint64_t lane_epoch;
+};
+
+struct recent_answer {
+    struct recent_question question;
+    uint64_t outputs[2];
+};
+
+enum { RECENT_ANSWERS = 16, CHECKS_IN_A_ROW = 3 };
+
+/* Those of the runtime's start-up check (wrappers/get_export_table.c). */
+struct check_answers {
+    unsigned int next_version;
+    uint64_t seconds;
+    char answers[CHECKS_IN_A_ROW][CHECK_ANSWER_BYTES];
+};
+
 struct lane {
     struct lane_table *table;
     unsigned int number;
@@ -29,7 +60,12 @@ struct lane {
     unsigned int exit_rounds;
     struct busy_streams busy_streams;
     struct drained_stream drained;
+    struct fresh_copy fresh_copy;
+    struct check_answers check_answers;
     struct thread_model model;
+    /* The memo has given an answer that writes all of the outputs. */
+    bool has_whole_answer;
+    struct recent_answer recent_answers[RECENT_ANSWERS];
 };
 
 struct lane_table {

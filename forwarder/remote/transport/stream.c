@@ -217,14 +217,8 @@ static bool write_unencrypted(struct stream *stream, const char *data, size_t si
 
 static bool send_encrypted(struct stream *stream)
 {
-    size_t size;
-    while ((
-        size = tls_take(stream->tls, stream->encrypted_output, sizeof(stream->encrypted_output)))) {
-        if (!write_unencrypted(stream, stream->encrypted_output, size)) {
-            return false;
-        }
-    }
-    return true;
+    const struct buffer *encrypted = tls_take(stream->tls);
+    return write_unencrypted(stream, encrypted->data, encrypted->size);
 }
 
 bool stream_write(struct stream *stream, const void *data, size_t size)
@@ -271,14 +265,11 @@ static ssize_t read_encrypted(struct stream *stream, void *data, size_t size)
             errno = EPROTO;
             return decrypted;
         }
-        ssize_t received = receive(stream, stream->input, sizeof(stream->input));
+        ssize_t received = receive(stream, tls_input_room(stream->tls), TLS_INPUT_BYTES);
         if (received <= 0) {
             return received;
         }
-        errno = ENOMEM;
-        if (!tls_feed(stream->tls, stream->input, (size_t)received)) {
-            return -1;
-        }
+        tls_feed(stream->tls, (size_t)received);
         /* An unknown peer that keeps sending must not keep the server here. */
         if (stream->timeout_ms == 0) {
             decrypted = tls_read(stream->tls, data, size);

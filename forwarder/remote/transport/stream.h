@@ -45,7 +45,6 @@ struct stream {
     size_t input_start;
     size_t input_end;
     char input[STREAM_PIECE_BYTES];
-    char encrypted_output[2 * STREAM_PIECE_BYTES];
 };
 
 /* Takes over the socket and the session, which may be NULL. */

@@ -1,8 +1,10 @@
 #include "forwarder/remote/transport/tls.h"
 
+#include "common/buffer.h"
 #include "common/util.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 
 /* OpenSSL's interface, the same in 1.1.1 and 3. Declared here so that the build needs no headers.
  */
@@ -10,7 +12,10 @@ enum {
     OPENSSL_INIT_NO_ATEXIT = 0x80000,
     SSL_CTRL_SET_TLSEXT_HOSTNAME = 55,
     SSL_CTRL_SET_MIN_PROTO_VERSION = 123,
-    BIO_CTRL_PENDING = 10,
+    BIO_TYPE_SOURCE_SINK = 0x400,
+    BIO_CTRL_FLUSH = 11,
+    BIO_FLAGS_READ = 1,
+    BIO_FLAGS_SHOULD_RETRY = 8,
     TLS1_3_VERSION = 0x304,
     SSL_ERROR_WANT_READ = 2,
     SSL_VERIFY_PEER = 1,
@@ -56,11 +61,16 @@ enum { RECORDS_PER_KEY = 1 << 14 };
     X(int, X509_digest, void *, void *, unsigned char *, unsigned int *)                           \
     X(const char *, X509_verify_cert_error_string, long)                                           \
     X(void *, EVP_sha256, void)                                                                    \
-    X(void *, BIO_s_mem, void)                                                                     \
+    X(void *, BIO_meth_new, int, const char *)                                                     \
+    X(int, BIO_meth_set_read, void *, int (*)(void *, char *, int))                                \
+    X(int, BIO_meth_set_write, void *, int (*)(void *, const char *, int))                         \
+    X(int, BIO_meth_set_ctrl, void *, long (*)(void *, int, long, void *))                         \
     X(void *, BIO_new, void *)                                                                     \
-    X(int, BIO_read, void *, void *, int)                                                          \
-    X(int, BIO_write, void *, const void *, int)                                                   \
-    X(long, BIO_ctrl, void *, int, long, void *)                                                   \
+    X(void, BIO_set_data, void *, void *)                                                          \
+    X(void *, BIO_get_data, void *)                                                                \
+    X(void, BIO_set_init, void *, int)                                                             \
+    X(void, BIO_set_flags, void *, int)                                                            \
+    X(void, BIO_clear_flags, void *, int)                                                          \
     X(void, ERR_clear_error, void)                                                                 \
     X(unsigned long, ERR_peek_error, void)                                                         \
     X(const char *, ERR_reason_error_string, unsigned long)
@@ -74,18 +84,49 @@ static bool loaded;
 struct tls {
     pthread_mutex_t lock;
     void *session;
-    void *input;
-    void *output;
     size_t records_under_key;
     bool verifies;
-    /* Only the reading thread uses it. */
+    atomic_bool is_established;
+    /* One is filled while the other is sent. */
+    struct buffer outputs[2];
+    struct buffer *output;
+    /* Only the reading thread uses the rest. */
     bool wants_input;
+    size_t input_start;
+    size_t input_end;
+    char input[TLS_INPUT_BYTES];
 };
 
 struct tls_context {
     void *settings;
+    void *bio_method;
     bool verifies;
 };
+
+/* OpenSSL reads and writes a session's buffers through these three. Its own memory BIO would cost
+ * another copy each way. */
+static int give_input(void *bio, char *room, int size)
+{
+    struct tls *tls = openssl.BIO_get_data(bio);
+    size_t given = smaller((size_t)size, tls->input_end - tls->input_start);
+    memcpy(room, tls->input + tls->input_start, given);
+    tls->input_start += given;
+    (given > 0 ? openssl.BIO_clear_flags
+               : openssl.BIO_set_flags)(bio, BIO_FLAGS_READ | BIO_FLAGS_SHOULD_RETRY);
+    return given > 0 ? (int)given : -1;
+}
+
+static int keep_output(void *bio, const char *encrypted, int size)
+{
+    struct tls *tls = openssl.BIO_get_data(bio);
+    return buffer_append(tls->output, encrypted, (size_t)size) ? size : -1;
+}
+
+static long control_bio(void *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
 
 static bool load(void)
 {
@@ -119,11 +160,17 @@ const char *tls_error(const struct tls *tls)
 static struct tls_context *new_context(void)
 {
     static struct tls_context context;
-    context =
-        (struct tls_context){load() ? openssl.SSL_CTX_new(openssl.TLS_method()) : NULL, false};
-    if (!context.settings) {
+    if (!load()) {
         return NULL;
     }
+    context = (struct tls_context){openssl.SSL_CTX_new(openssl.TLS_method()),
+                                   openssl.BIO_meth_new(BIO_TYPE_SOURCE_SINK, "cupatch"), false};
+    if (!context.settings || !context.bio_method) {
+        return NULL;
+    }
+    openssl.BIO_meth_set_read(context.bio_method, give_input);
+    openssl.BIO_meth_set_write(context.bio_method, keep_output);
+    openssl.BIO_meth_set_ctrl(context.bio_method, control_bio);
     openssl.SSL_CTX_ctrl(context.settings, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, NULL);
     openssl.SSL_CTX_set_num_tickets(context.settings, 0);
     return &context;
@@ -170,14 +217,18 @@ struct tls *tls_new(struct tls_context *context, const char *host)
     }
     pthread_mutex_init(&tls->lock, NULL);
     tls->verifies = context->verifies;
+    buffer_init(&tls->outputs[0]);
+    buffer_init(&tls->outputs[1]);
+    tls->output = &tls->outputs[0];
     tls->session = openssl.SSL_new(context->settings);
-    if (tls->session) {
-        tls->input = openssl.BIO_new(openssl.BIO_s_mem());
-        tls->output = openssl.BIO_new(openssl.BIO_s_mem());
-        openssl.SSL_set_bio(tls->session, tls->input, tls->output);
+    void *bio = tls->session ? openssl.BIO_new(context->bio_method) : NULL;
+    if (bio) {
+        openssl.BIO_set_data(bio, tls);
+        openssl.BIO_set_init(bio, true);
+        openssl.SSL_set_bio(tls->session, bio, bio);
         (host ? openssl.SSL_set_connect_state : openssl.SSL_set_accept_state)(tls->session);
     }
-    if (!tls->input || !tls->output || (host && !expect_host(tls->session, host))) {
+    if (!bio || (host && !expect_host(tls->session, host))) {
         tls_free(tls);
         return NULL;
     }
@@ -188,14 +239,15 @@ void tls_free(struct tls *tls)
 {
     if (tls) {
         openssl.SSL_free(tls->session);
+        buffer_deinit(&tls->outputs[0]);
+        buffer_deinit(&tls->outputs[1]);
         free(tls);
     }
 }
 
 bool tls_is_established(struct tls *tls)
 {
-    SCOPED_LOCK(&tls->lock);
-    return openssl.SSL_is_init_finished(tls->session) == 1;
+    return tls->is_established;
 }
 
 bool tls_peer_fingerprint(struct tls *tls, unsigned char fingerprint[TLS_FINGERPRINT_BYTES])
@@ -216,25 +268,34 @@ ssize_t tls_read(struct tls *tls, void *plain, size_t size)
         openssl.ERR_clear_error();
     }
     int result = openssl.SSL_read(tls->session, plain, (int)smaller(size, MAX_PIECE_BYTES));
+    if (!tls->is_established) {
+        tls->is_established = openssl.SSL_is_init_finished(tls->session) == 1;
+    }
     if (result > 0) {
         return result;
     }
-    tls->wants_input = openssl.SSL_get_error(tls->session, result) == SSL_ERROR_WANT_READ;
+    /* By default OpenSSL reads on past its own records, so it has then used up the input. */
+    tls->wants_input = openssl.SSL_get_error(tls->session, result) == SSL_ERROR_WANT_READ &&
+                       tls->input_start == tls->input_end;
     return tls->wants_input ? 0 : -1;
 }
 
-bool tls_feed(struct tls *tls, const void *encrypted, size_t size)
+char *tls_input_room(struct tls *tls)
 {
-    SCOPED_LOCK(&tls->lock);
+    return tls->input;
+}
+
+void tls_feed(struct tls *tls, size_t size)
+{
     tls->wants_input = false;
-    return openssl.BIO_write(tls->input, encrypted, (int)size) == (int)size;
+    tls->input_start = 0;
+    tls->input_end = size;
 }
 
 bool tls_has_input(struct tls *tls)
 {
     SCOPED_LOCK(&tls->lock);
-    return openssl.SSL_has_pending(tls->session) ||
-           openssl.BIO_ctrl(tls->input, BIO_CTRL_PENDING, 0, NULL) > 0;
+    return openssl.SSL_has_pending(tls->session) || tls->input_start < tls->input_end;
 }
 
 bool tls_write(struct tls *tls, const void *plain, size_t size)
@@ -251,9 +312,11 @@ bool tls_write(struct tls *tls, const void *plain, size_t size)
     return openssl.SSL_write(tls->session, plain, (int)size) == (int)size;
 }
 
-size_t tls_take(struct tls *tls, void *encrypted, size_t size)
+const struct buffer *tls_take(struct tls *tls)
 {
     SCOPED_LOCK(&tls->lock);
-    int taken = openssl.BIO_read(tls->output, encrypted, (int)size);
-    return taken > 0 ? (size_t)taken : 0;
+    struct buffer *taken = tls->output;
+    tls->output = &tls->outputs[taken == &tls->outputs[0]];
+    tls->output->size = 0;
+    return taken;
 }

@@ -6,11 +6,13 @@
 #ifndef CUPATCH_TLS_H
 #define CUPATCH_TLS_H
 
+#include "common/buffer.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
-enum { TLS_FINGERPRINT_BYTES = 32 };
+enum { TLS_FINGERPRINT_BYTES = 32, TLS_INPUT_BYTES = 1 << 16 };
 
 struct tls_context;
 struct tls;
@@ -31,10 +33,13 @@ bool tls_peer_fingerprint(struct tls *tls, unsigned char fingerprint[TLS_FINGERP
 
 /* Reading also moves the handshake on. Returns 0 if more must be fed first, and -1 on failure. */
 ssize_t tls_read(struct tls *tls, void *plain, size_t size);
-bool tls_feed(struct tls *tls, const void *encrypted, size_t size);
+/* Once it has returned 0: put up to TLS_INPUT_BYTES in the room, and then say how many. */
+char *tls_input_room(struct tls *tls);
+void tls_feed(struct tls *tls, size_t size);
 bool tls_has_input(struct tls *tls);
 
 bool tls_write(struct tls *tls, const void *plain, size_t size);
-size_t tls_take(struct tls *tls, void *encrypted, size_t size);
+/* All that is to be sent. It lasts until the next call. */
+const struct buffer *tls_take(struct tls *tls);
 
 #endif

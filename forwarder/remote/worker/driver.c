@@ -177,15 +177,19 @@ EXPORT UNSANITIZED pthread_t pthread_self(void)
     return own();
 }
 
-CUresult worker_cupatchRuntimeCheck(unsigned int version, uint64_t seconds, char *answer, int pid,
-                                    uint64_t thread)
+CUresult worker_cupatchRuntimeCheck(unsigned int version, unsigned int count, uint64_t seconds,
+                                    char *answers, int pid, uint64_t thread)
 {
     if (!runtime_check) {
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     caller.pid = pid;
     caller.thread = (pthread_t)thread;
-    CUresult result = runtime_check(version, seconds, answer);
+    CUresult result = CUDA_SUCCESS;
+    for (unsigned int i = 0; i < count && result == CUDA_SUCCESS; i++) {
+        result = runtime_check(version + i, seconds,
+                               answers ? answers + ((size_t)i * CHECK_ANSWER_BYTES) : NULL);
+    }
     caller.pid = 0;
     return result;
 }

@@ -485,3 +485,98 @@ CASE(known_contexts_are_pushed_and_popped)
 {
     in_thread(switch_contexts, new_context());
 }
+
+static void describe_address(const char *base, size_t offset)
+{
+    const char *address = base + offset;
+    uint64_t type = 9, on_device = 9, on_host = 9, ordinal = 9, start = 9, size = 9, managed = 9;
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_HOST_POINTER,     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    void *outputs[] = {&type, &on_device, &on_host, &ordinal, &start, &size, &managed};
+    MUST(cuPointerGetAttributes(LENGTH(outputs), attributes, outputs, P(address)));
+    printf("+%zu: type %d, ordinal %d, managed %d, size %d, at its start %d", offset, (int)type,
+           (int)ordinal, (int)managed, (int)size, start == P(base));
+    uint64_t single[2] = {9, 9};
+    for (int i = 0; i < 2; i++) {
+        printf(", result %d", cuPointerGetAttribute(&single[i], attributes[1 + i], P(address)));
+    }
+    FOR_EACH(uint64_t, found, on_device, on_host, single[0], single[1]) {
+        printf(", %s", found == P(address) ? "itself"
+                       : found == 0        ? "null"
+                       : found == 9        ? "untouched"
+                                           : "another");
+    }
+    puts("");
+}
+
+CASE(attributes_of_new_addresses)
+{
+    int *freed = on_device(4 * MIB), *later = pages(2 * PAGE);
+    FOR_EACH(int *, base, on_device(2 * PAGE), freed, pinned(2 * PAGE), registered(2 * PAGE),
+             managed(2 * PAGE), later, pages(2 * PAGE)) {
+        FOR_EACH(size_t, offset, 1, 0, PAGE + 3, 2 * PAGE - 1) {
+            describe_address((char *)base, offset);
+        }
+    }
+    MUST(cuMemFree(P(freed)));
+    describe_address((char *)freed, 7);
+    MUST(cuMemHostRegister(later, 2 * PAGE, 0));
+    describe_address((char *)later, 7);
+    MUST(cuMemHostUnregister(later));
+    describe_address((char *)later, 7);
+}
+
+/* Only the first poll may be answered by the client, and only while the copy is new. */
+CASE(polls_behind_a_copy)
+{
+    CUstream stream = new_stream();
+    CUevent event = new_event();
+    int *host = pinned(PAGE), *device = on_device(PAGE);
+    for (int i = 1; i < 5; i++) {
+        put(device, i, stream);
+        MUST(cuMemcpyDtoHAsync(host, P(device), 4, stream));
+        MUST(cuEventRecord(event, stream));
+        while (cuEventQuery(event) == CUDA_ERROR_NOT_READY) {
+        }
+        SHOW(*host);
+        MUST(cuMemcpyDtoHAsync(host, P(device), 4, stream));
+        MUST(cuEventRecord(event, stream));
+        MUST(cuStreamSynchronize(stream));
+        SHOW(cuEventQuery(event));
+    }
+}
+
+static void show_context_state(void)
+{
+    for (int i = 0; i < 3; i++) {
+        unsigned int flags = 9;
+        int is_active = 9, device = 9;
+        MUST(cuDevicePrimaryCtxGetState(0, &flags, &is_active));
+        CUresult result = cuCtxGetDevice(&device);
+        printf("active %d, device %d, %s\n", is_active, device, result ? "refused" : "answered");
+    }
+}
+
+CASE(repeated_queries_follow_the_primary_context, BEFORE_INIT)
+{
+    CUcontext context;
+    for (int round = 0; round < 2; round++) {
+        MUST(cuInit(0));
+        show_context_state();
+        for (int i = 0; i < 2; i++) {
+            MUST(cuDevicePrimaryCtxRetain(&context, 0));
+            show_context_state();
+        }
+        MUST(cuCtxSetCurrent(context));
+        show_context_state();
+        MUST(cuCtxSetCurrent(NULL));
+        for (int i = 0; i < 2; i++) {
+            show_context_state();
+            MUST(cuDevicePrimaryCtxRelease(0));
+        }
+    }
+    SHOW(cuInit(1));
+}

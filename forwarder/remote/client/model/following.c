@@ -201,6 +201,17 @@ void model_note_reply(struct model *model, int status, bool queued_call_failed)
     }
 }
 
+uint64_t model_start_of_memory(struct model *model, uint64_t address)
+{
+    if (model->is_off) {
+        return address;
+    }
+    SCOPED_LOCK(&model->lock);
+    const struct memory_fact *memory =
+        model_memory(&(struct modelled_call){.model = model}, address, 1);
+    return memory ? memory->start : address;
+}
+
 void model_note_finished_events(struct model *model, const struct finished_event *events,
                                 size_t count)
 {

@@ -27,4 +27,8 @@ void model_note_reply(struct model *model, int status, bool queued_call_failed);
 void model_note_finished_events(struct model *model, const struct finished_event *events,
                                 size_t count);
 
+/* The start of the known memory (struct memory_fact) that holds an address; or else that address.
+ */
+uint64_t model_start_of_memory(struct model *model, uint64_t address);
+
 #endif

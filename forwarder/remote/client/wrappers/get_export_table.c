@@ -5,6 +5,31 @@
 #include "forwarder/remote/transport/call_log.h"
 #include "generated/remote_entries.h"
 
+/* The runtime's start-up check. Only the real driver can answer it, and its answer depends on who
+ * asks, so the worker asks in this thread's name. A runtime asks with its version and then with the
+ * next two numbers, so one round trip fetches all three answers. */
+static CUresult relay_check(unsigned int version, uint64_t seconds, char *answer)
+{
+    enum { VERSION_STEP = 10 };
+    __typeof__(&remote_cupatchRuntimeCheck) check = remote_entries[FUNCTION_cupatchRuntimeCheck];
+    uint64_t thread = (uint64_t)pthread_self();
+    unsigned int place = version % VERSION_STEP;
+    if (answer && lane_of_thread && session_get()->shortcuts & SHORTCUT_CALLS &&
+        place < CHECKS_IN_A_ROW) {
+        struct check_answers *ahead = &lane_of_thread->check_answers;
+        bool has_answer = place == 0 ? check(version, CHECKS_IN_A_ROW, seconds, *ahead->answers,
+                                             getpid(), thread) == CUDA_SUCCESS
+                                     : ahead->next_version == version && ahead->seconds == seconds;
+        ahead->next_version = has_answer ? version + 1 : 0;
+        ahead->seconds = seconds;
+        if (has_answer) {
+            memcpy(answer, ahead->answers[place], CHECK_ANSWER_BYTES);
+            return CUDA_SUCCESS;
+        }
+    }
+    return check(version, 1, seconds, answer, getpid(), thread);
+}
+
 CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId)
 {
     if (!ppExportTable || !pExportTableId) {
@@ -26,7 +51,8 @@ CUresult client_cuGetExportTable(const void **ppExportTable, const CUuuid *pExpo
         return result;
     }
     if (table < TABLE_JIT_CACHE) {
-        *ppExportTable = tables->built[table] = export_table_build(table, address, words);
+        *ppExportTable = tables->built[table] =
+            export_table_build(table, address, words, (void *)relay_check);
     } else if (table == TABLE_JIT_CACHE && session_get()->shortcuts & SHORTCUT_NVRTC) {
         *ppExportTable = tables->built[table] = compiler_cache_table();
     }
