@@ -3,9 +3,8 @@
 #include "common/thread_sanitizer.h"
 #include "common/util.h"
 #include "forwarder/memory/address_zones.h"
-#include "forwarder/memory/lines.h"
+#include "forwarder/memory/wide_lines.h"
 
-enum { BLOCK_LINES = BLOCK_BYTES / LINE_BYTES };
 /* So many in one comparison are sparse data, and not flags. */
 enum { MAX_LONE_WORDS = 4096 };
 
@@ -33,18 +32,6 @@ static uint64_t mask_within(struct block_share share, size_t line)
 static uint32_t digest_of(word_pair flips)
 {
     return (uint32_t)(((flips[0] * 0x9e3779b97f4a7c15U) + (flips[1] * 0xbf58476d1ce4e5b9U)) >> 32);
-}
-
-/* The processor's own prefetching stops at the end of each page. */
-static void fetch_ahead(const char *content, const char *twin)
-{
-    __builtin_prefetch((const void *)((uintptr_t)content + BLOCK_BYTES), 0, 2);
-    __builtin_prefetch((const void *)((uintptr_t)twin + BLOCK_BYTES), 0, 2);
-}
-
-static bool changes_one_word(uint64_t mask)
-{
-    return mask >> (__builtin_ctzll(mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
 }
 
 static bool put_off_word(uintptr_t region_start, uintptr_t line_address, struct line line,
@@ -80,11 +67,15 @@ bool difference_find(uintptr_t address, const char *content, struct block_share 
     if (!start) {
         return false;
     }
-    char *next = start + sizeof(header);
-    word_pair flips = {0};
-    for (size_t line = 0; line < BLOCK_LINES; line++) {
+    struct line_progress begun = {start + sizeof(header), {0}};
+    size_t first = has_wide_lines && is_whole_block(share)
+                       ? wide_lines_find(content, share.twin, &header, &begun)
+                       : 0;
+    char *next = begun.next;
+    word_pair flips = begun.flips;
+    for (size_t line = first; line < BLOCK_LINES; line++) {
         size_t offset = line * LINE_BYTES;
-        fetch_ahead(content + offset, share.twin + offset);
+        line_fetch_ahead(content + offset, share.twin + offset);
         /* Read once: what is sent and what the twin keeps must be the same. */
         struct line before = line_read(share.twin + offset);
         struct line now = is_whole_block(share) ? line_read(content + offset)
@@ -92,7 +83,7 @@ bool difference_find(uintptr_t address, const char *content, struct block_share 
                                                                  mask_within(share, offset));
         uint64_t mask = line_changes(before, now);
         if (mask == 0 ||
-            (changes_one_word(mask) &&
+            (line_changes_one_word(mask) &&
              put_off_word(address + share.start, address + offset, now, mask, lone_words))) {
             continue;
         }
@@ -152,6 +143,13 @@ size_t difference_size(const char *start, size_t available)
     return size <= available ? size : 0;
 }
 
+static uintptr_t first_change_of(const struct block_difference *difference)
+{
+    size_t line = (size_t)__builtin_ctzll(difference->changed_lines);
+    uint64_t mask = difference->partial_lines >> line & 1 ? *(const uint64_t *)(difference + 1) : 1;
+    return difference->address + (line * LINE_BYTES) + (size_t)__builtin_ctzll(mask);
+}
+
 /* Compiled once for each way to store, since a call for each line would show. */
 static inline __attribute__((always_inline)) bool
 apply_with(line_store *store, const struct block_difference *difference, struct block_share share,
@@ -159,10 +157,14 @@ apply_with(line_store *store, const struct block_difference *difference, struct 
 {
     bool left_some = false;
     bool has_all = true;
-    uintptr_t first_changed = 0;
-    word_pair flips = {0};
-    const uint64_t *next = (const uint64_t *)(difference + 1);
-    for (uint64_t lines = difference->changed_lines; lines; lines &= lines - 1) {
+    struct line_progress begun = {(char *)(difference + 1), {0}};
+    uint64_t lines = has_wide_lines && is_whole_block(share) && pass == ALL_BUT_LONE_WORDS
+                         ? wide_lines_apply(difference, share.memory, share.twin, &begun)
+                         : difference->changed_lines;
+    uintptr_t first_changed = lines != difference->changed_lines ? first_change_of(difference) : 0;
+    word_pair flips = begun.flips;
+    const uint64_t *next = (const uint64_t *)begun.next;
+    for (; lines; lines &= lines - 1) {
         size_t line = (size_t)__builtin_ctzll(lines);
         size_t offset = line * LINE_BYTES;
         bool is_partial = difference->partial_lines >> line & 1;
@@ -179,12 +181,12 @@ apply_with(line_store *store, const struct block_difference *difference, struct 
         }
         char *memory = share.memory + offset;
         char *twin = share.twin + offset;
-        fetch_ahead(memory, twin);
+        line_fetch_ahead(memory, twin);
         if (!first_changed) {
             first_changed = difference->address + offset + (size_t)__builtin_ctzll(mask);
         }
         uint64_t lost = 0;
-        bool is_lone = changes_one_word(mask);
+        bool is_lone = line_changes_one_word(mask);
         if (is_lone == (pass == LONE_WORDS)) {
             lost = is_lone || is_at_edge ? line_store_words(memory, twin, values, mask, &flips)
                                          : store(memory, twin, values, mask, &flips);
@@ -221,24 +223,6 @@ void difference_adopt_twin(uintptr_t address, const uint64_t *peers_twin, struct
 
 #ifdef __x86_64__
 
-#include <cpuid.h>
-
-static bool has_masked_stores;
-
-/* AVX-512 VL and BW, with the kernel saving their registers. */
-__attribute__((constructor, target("xsave"))) static void look_at_processor(void)
-{
-    enum { SAVED_STATES = 0xe6 };
-    unsigned int a = 0;
-    unsigned int b = 0;
-    unsigned int c = 0;
-    unsigned int d = 0;
-    has_masked_stores = __get_cpuid(1, &a, &b, &c, &d) && c & bit_OSXSAVE &&
-                        (_xgetbv(0) & SAVED_STATES) == SAVED_STATES &&
-                        __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & bit_AVX512VL &&
-                        b & bit_AVX512BW;
-}
-
 WITH_MASKED_STORES static bool apply_masked(const struct block_difference *difference,
                                             struct block_share share, enum difference_pass pass,
                                             uintptr_t *conflict)
@@ -252,7 +236,7 @@ bool difference_apply(const struct block_difference *difference, struct block_sh
                       enum difference_pass pass, uintptr_t *conflict)
 {
 #ifdef __x86_64__
-    if (has_masked_stores) {
+    if (has_wide_lines) {
         return apply_masked(difference, share, pass, conflict);
     }
 #endif

@@ -8,6 +8,11 @@
 
 enum { LINE_BYTES = 64, BLOCK_BYTES = 64 * LINE_BYTES };
 
+static inline uintptr_t block_of(uintptr_t address)
+{
+    return address & ~(uintptr_t)(BLOCK_BYTES - 1);
+}
+
 /* Each changed line follows, in order: its bytes, and before them, if it is partial, a uint64_t
  * with a bit for each byte that changed. */
 struct block_difference {

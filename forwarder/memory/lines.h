@@ -11,6 +11,7 @@
 #endif
 
 enum { WORD_BYTES = 8, LINE_WORDS = LINE_BYTES / WORD_BYTES, LINE_PAIRS = LINE_WORDS / 2 };
+enum { BLOCK_LINES = BLOCK_BYTES / LINE_BYTES };
 
 typedef uint64_t word_pair __attribute__((vector_size(16), aligned(WORD_BYTES), may_alias));
 
@@ -31,6 +32,18 @@ static inline void line_write(void *memory, struct line line)
     for (size_t i = 0; i < LINE_PAIRS; i++) {
         pairs[i] = line.pairs[i];
     }
+}
+
+/* The processor's own prefetching stops at the end of each page. */
+static inline void line_fetch_ahead(const char *content, const char *twin)
+{
+    __builtin_prefetch((const void *)((uintptr_t)content + BLOCK_BYTES), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)twin + BLOCK_BYTES), 0, 2);
+}
+
+static inline bool line_changes_one_word(uint64_t mask)
+{
+    return mask >> (__builtin_ctzll(mask) & ~(WORD_BYTES - 1)) <= UINT8_MAX;
 }
 
 /* The bits of a line's word that a mask covers. */

@@ -31,18 +31,21 @@ static int most_needed_first(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-/* Its kind is REGION_NONE if the word is no longer mirrored. */
-static struct region region_of(const struct mirror *mirror, const struct watched_word *watched)
-{
-    struct region region = mirror_next_locked(mirror, watched->word.address);
-    bool holds_it = region.twin && region.start <= watched->word.address &&
-                    units_state_at(&region, watched->word.address) == UNIT_HELD;
-    return holds_it ? region : (struct region){0};
-}
-
 static uintptr_t start_of(const struct watched_word *watched)
 {
     return watched->word.address & ~(sizeof(uint64_t) - 1);
+}
+
+/* Its kind is REGION_NONE if the word is no longer mirrored. So it is if its address is where an
+ * earlier region began, in the middle of the word: today's region has an entry of its own for it.
+ */
+static struct region region_of(const struct mirror *mirror, const struct watched_word *watched)
+{
+    struct region region = mirror_next_locked(mirror, watched->word.address);
+    bool holds_it = region.twin &&
+                    larger(region.start, start_of(watched)) == watched->word.address &&
+                    units_state_at(&region, watched->word.address) == UNIT_HELD;
+    return holds_it ? region : (struct region){0};
 }
 
 static uint64_t twin_of(const struct region *region, const struct watched_word *watched)
@@ -80,6 +83,18 @@ void lone_words_read(struct mirror *mirror)
     }
 }
 
+/* A comparison finds a word twice if two windows lie in its block. */
+static void drop_repeats(struct watched_words *watched)
+{
+    size_t kept = 1;
+    for (size_t i = 1; i < watched->count; i++) {
+        if (watched->list[i].word.address != watched->list[kept - 1].word.address) {
+            watched->list[kept++] = watched->list[i];
+        }
+    }
+    watched->count = kept;
+}
+
 bool lone_words_note(struct mirror *mirror, const struct buffer *found, bool *has_newer)
 {
     struct watched_words *watched = &mirror->watched;
@@ -108,6 +123,7 @@ bool lone_words_note(struct mirror *mirror, const struct buffer *found, bool *ha
     }
     if (watched->count > sorted_count) {
         qsort(list, watched->count, sizeof(*list), by_address);
+        drop_repeats(watched);
     }
     return true;
 }

@@ -7,6 +7,9 @@
  *
  * Nothing marks a flag, so every lone word (differences.h) is taken for one. Those that changed
  * lately are read ahead of the first comparison, which then is usually the only one.
+ *
+ * A region's word is watched at most once. The peer checks all of a message against its twin before
+ * it writes a lone word, so it would take a second change of one for a conflict.
  */
 #ifndef CUPATCH_LONE_WORDS_H
 #define CUPATCH_LONE_WORDS_H

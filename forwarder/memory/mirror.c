@@ -133,6 +133,21 @@ struct region mirror_next_awake(struct mirror *mirror, uintptr_t address)
                                           : (struct region){0};
 }
 
+pthread_mutex_t *mirror_lock_for(struct mirror *mirror, uintptr_t address)
+{
+    return &mirror->chunk_locks[address / CHUNK_BYTES % ARRAY_LENGTH(mirror->chunk_locks)];
+}
+
+struct block_share mirror_share_of(const struct region *region, uintptr_t address)
+{
+    uintptr_t block = block_of(address);
+    char *twin = region->twin + (block - page_floor(region->start));
+    bool is_arriving = units_state_at(region, block) == UNIT_ARRIVING;
+    return (struct block_share){twin, larger(region->start, block) - block,
+                                smaller(region->end - block, BLOCK_BYTES), region->serial,
+                                is_arriving ? twin : (char *)(block + region->view_offset)};
+}
+
 const char *mirror_read_block(const struct mirror *mirror, const struct region *region,
                               uintptr_t block, char *room)
 {
@@ -248,19 +263,31 @@ static bool keep_part(struct mirror *mirror, const struct region *whole, uintptr
     return start >= end || whole->kind != REGION_BORROWED || insert(mirror, part, whole);
 }
 
+static bool clear_locked(struct mirror *mirror, struct address_range range)
+{
+    bool kept = true;
+    size_t position;
+    while ((position = mirror_position(mirror, range.start)) < mirror->count &&
+           mirror->regions[position].start < range.end) {
+        struct region old = take_out(mirror, position);
+        kept &= keep_part(mirror, &old, old.start, range.start);
+        kept &= keep_part(mirror, &old, range.end, old.end);
+        drop_twin(&old);
+    }
+    return kept;
+}
+
+bool mirror_clear(struct mirror *mirror, struct address_range range)
+{
+    SCOPED_WRITING(&mirror->lock);
+    return clear_locked(mirror, range);
+}
+
 bool mirror_add(struct mirror *mirror, struct region region)
 {
     SCOPED_WRITING(&mirror->lock);
-    bool kept = true;
-    size_t position;
-    while ((position = mirror_position(mirror, region.start)) < mirror->count &&
-           mirror->regions[position].start < region.end) {
-        struct region old = take_out(mirror, position);
-        kept &= keep_part(mirror, &old, old.start, region.start);
-        kept &= keep_part(mirror, &old, region.end, old.end);
-        drop_twin(&old);
-    }
-    return kept && insert(mirror, region, NULL);
+    return clear_locked(mirror, (struct address_range){region.start, region.end}) &&
+           insert(mirror, region, NULL);
 }
 
 void mirror_remove(struct mirror *mirror, uintptr_t start)

@@ -25,6 +25,10 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* What a thread compares at a time, under one lock. Its changes stay in the cache until they are
+ * sent. */
+enum { CHUNK_BYTES = 1 << 18 };
+
 enum region_kind {
     REGION_NONE,
     /* Pinned memory that both processes map. Every other kind is mirrored. */
@@ -126,6 +130,8 @@ struct mirror {
 
 /* The twin starts as zeros. Replaces whatever part of other regions it overlaps. */
 bool mirror_add(struct mirror *mirror, struct region region);
+/* Takes out what a region of this range would replace. */
+bool mirror_clear(struct mirror *mirror, struct address_range range);
 void mirror_remove(struct mirror *mirror, uintptr_t start);
 
 /* The first region that ends after `address`; its kind is REGION_NONE if there is none. */

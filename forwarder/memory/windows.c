@@ -3,6 +3,7 @@
 #include "common/util.h"
 #include "forwarder/memory/differences.h"
 #include "forwarder/memory/mirror.h"
+#include "forwarder/memory/wide_lines.h"
 
 struct window {
     struct address_range range;
@@ -120,6 +121,10 @@ void windows_drop(struct mirror *mirror, const struct region *region)
  * by the words' upper halves, and leaves out those after the last whole line. */
 static bool may_hold_address(const char *data, size_t size, uintptr_t start, uintptr_t end)
 {
+    /* Not for each call's arguments, since older processors slow down after such instructions. */
+    if (has_wide_lines && size >= BLOCK_BYTES) {
+        return wide_lines_may_hold(data, size, start, end);
+    }
     typedef uint32_t halves __attribute__((vector_size(16), aligned(1), may_alias));
     const halves *next = (const halves *)data;
     uint32_t lowest = (uint32_t)(start >> 32);

@@ -4,6 +4,10 @@ import pytest
 
 from tests.gpu.test_contract import contract_case  # noqa: F401
 from tests.remote.test_memory import TestShortcuts, logged  # noqa: F401
+from tests.remote.test_mirror_sides import (  # noqa: F401
+    mirror_sides,
+    test_wide_lines_give_the_same_bytes_and_conflicts,
+)
 
 
 @pytest.fixture

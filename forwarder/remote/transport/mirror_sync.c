@@ -11,8 +11,6 @@
 #include <errno.h>
 
 enum {
-    /* What a thread compares at a time. Its changes stay in the cache until they are sent. */
-    CHUNK_BYTES = 1 << 18,
     /* Less than this is not worth waking a thread for. */
     MIN_BYTES_PER_THREAD = 1 << 20,
     /* After a thread has compared this much, the peer hears that we are alive. */
@@ -47,26 +45,6 @@ struct scan {
     /* Words of the changed blocks that may point to dormant regions. */
     struct buffer *addresses;
 };
-
-pthread_mutex_t *mirror_lock_for(struct mirror *mirror, uintptr_t address)
-{
-    return &mirror->chunk_locks[address / CHUNK_BYTES % ARRAY_LENGTH(mirror->chunk_locks)];
-}
-
-static uintptr_t block_of(uintptr_t address)
-{
-    return address & ~(uintptr_t)(BLOCK_BYTES - 1);
-}
-
-struct block_share mirror_share_of(const struct region *region, uintptr_t address)
-{
-    uintptr_t block = block_of(address);
-    char *twin = region->twin + (block - page_floor(region->start));
-    bool is_arriving = units_state_at(region, block) == UNIT_ARRIVING;
-    return (struct block_share){twin, larger(region->start, block) - block,
-                                smaller(region->end - block, BLOCK_BYTES), region->serial,
-                                is_arriving ? twin : (char *)(block + region->view_offset)};
-}
 
 static bool plan_part(const struct mirror *mirror, const struct region *region,
                       struct address_range part, struct buffer *ranges)

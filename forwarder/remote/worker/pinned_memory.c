@@ -100,9 +100,11 @@ static bool overlaps_reachable_region(uintptr_t start, uintptr_t end)
     return region.kind != REGION_NONE && region.start < end;
 }
 
+/* Borrowed memory there goes first, since another thread's changes to it may still be arriving. */
 static bool add_clients_own(struct region *region)
 {
-    return memory_open_zeroed(region->start, region->end) && client_memory_add(region);
+    return mirror_clear(&worker_mirror, (struct address_range){region->start, region->end}) &&
+           memory_open_zeroed(region->start, region->end) && client_memory_add(region);
 }
 
 /* The driver copies borrowed memory with the CPU, at the program's addresses. */
