@@ -23,6 +23,7 @@ static void *poll_until_broken(void *argument)
     struct exchange *exchange = &session->exchange;
     int64_t last_busy = now_ns();
     bool is_eager = false;
+    uint64_t received_before = 0;
     while (!exchange->broken) {
         int64_t start = now_ns();
         int64_t interval = choose_interval(session, start - last_busy, &is_eager);
@@ -38,8 +39,12 @@ static void *poll_until_broken(void *argument)
             last_busy = last_flag > last_busy ? last_flag : last_busy;
         }
         shareable_report_closed(&session->shareable);
+        /* If the program is reading replies, one that this thread took would have to wake it. */
         uint64_t received = exchange->bytes_received;
-        exchange_poll(exchange);
+        if (received == received_before || is_eager) {
+            exchange_poll(exchange);
+        }
+        received_before = exchange->bytes_received;
         bool is_more_than_heartbeat =
             exchange->bytes_received > received + sizeof(struct message_header);
         if (has_calls || is_more_than_heartbeat) {
