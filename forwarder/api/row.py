@@ -371,6 +371,8 @@ class Row:
     replay: Replay = Replay.CALL
     replayed_as: str = ""
     """For a poll, the wait that a replay makes instead: the work must be over there too."""
+    undone_by: str = ""
+    """With SAME_VALUE: what destroys the object, so that a replay can try again for its value."""
     not_recorded: str = ""
     """Why a replay stops at it, although it is forwarded."""
     flags: str = ""

@@ -13,7 +13,7 @@ from tests.recordings.test_blame import TYPES
 from tests.recordings.test_reproducer import WITHOUT_CUPATCH
 from tests.support import recordings, tools
 
-IN_CUDA = ("fault", "overrun", "pointers")
+IN_CUDA = ("fault", "overrun", "pointers", "textures")
 
 
 def origin_of(mark):
@@ -134,8 +134,9 @@ def test_exact_bounds_change_no_result(planted):
         assert tools.cupatch("replay", "--bounds=exact", path).stdout.endswith("as recorded\n")
 
 
-def test_cufft_replays(planted):
-    assert tools.cupatch("replay", planted("transforms")).stdout.endswith("as recorded\n")
+@pytest.mark.parametrize("name", ["transforms", "textures"])
+def test_program_replays(name, planted):
+    assert tools.cupatch("replay", planted(name)).stdout.endswith("as recorded\n")
 
 
 def test_cuda_11_runtime_is_named_when_it_is_recorded(tmp_path):
@@ -150,11 +151,12 @@ def test_cuda_11_runtime_is_named_when_it_is_recorded(tmp_path):
     assert "as the CUDA 11 runtime does" in done.stderr
 
 
-def test_flax_passes_its_dry_run(tmp_path):
+def test_flax_passes_its_dry_run_and_replays(tmp_path):
     recordings.record(tmp_path / "recording", [sys.executable, PROGRAMS / "flax_training.py"])
     lines = recordings.dry_run_of(tmp_path / "recording").splitlines()
     print(*[line[:100] + line[100:][-200:] for line in lines if "leak:" not in line][:30], sep="\n")
     assert "faults: 0;" in lines[-1]
+    assert tools.cupatch("replay", tmp_path / "recording").stdout.endswith("as recorded\n")
 
 
 def test_two_runs_of_jax_agree(workload, tmp_path):

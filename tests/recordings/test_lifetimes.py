@@ -71,3 +71,39 @@ def test_replay_keeps_an_image_only_for_an_option_with_no_value(options, is_kept
     loads = f"cuda.cuLibraryLoadData(byref(c_void_p()), b'.version 7.0', None, None, 0, {options})"
     (call,) = recordings.calls_of(record_script(loads)[0], "cuLibraryLoadData")
     assert _may_preserve_image(call) is is_kept
+
+
+@pytest.mark.parametrize("free", ["cuMemFreeHost(host)", "cuMemFree_v2(other)"])
+def test_memory_that_is_freed_beside_a_capture(free, record_script, on_fake_driver):
+    path, done = record_script(f"""
+stream, host, graph, executable = c_void_p(), c_void_p(), c_void_p(), c_void_p()
+device, other, result = allocate(8), allocate(8), c_uint64()
+cuda.cuStreamCreate(byref(stream), 1)
+cuda.cuMemHostAlloc(byref(host), c_size_t(4096), 0)
+cuda.cuStreamBeginCapture_v2(stream, 2)
+cuda.cuMemsetD8Async(device, 1, c_size_t(8), stream)
+print(cuda.{free}, cuda.cuStreamEndCapture(stream, byref(graph)))
+cuda.cuGraphInstantiateWithFlags(byref(executable), graph, c_uint64(0))
+cuda.cuGraphLaunch(executable, None)
+cuda.cuMemcpyDtoH_v2(byref(result), device, c_size_t(8))
+""")
+    assert done.stdout == "0 0\n"
+    replayed = tools.cupatch("replay", path, env=on_fake_driver).stdout
+    assert replayed.endswith("all 8 bytes that came back are as recorded\n")
+
+
+def test_replay_seeks_the_number_that_a_texture_had(record_script, on_fake_driver):
+    path, done = record_script("""
+texture = c_uint64()
+for first in "723":
+    os.environ["TEST_FIRST_TEXTURE"] = first
+    cuda.cuTexObjectCreate(byref(texture), bytes(256), bytes(256), None)
+    print(texture.value)
+cuda.cuTexObjectDestroy(texture)
+""")
+    assert done.stdout == "7\n2\n3\n"
+    assert tools.cupatch("replay", path, env=on_fake_driver).stdout.endswith("as recorded\n")
+    stopped = tools.cupatch(
+        "replay", path, env=on_fake_driver | {"TEST_FIRST_TEXTURE": 5}, status=2
+    )
+    assert "(cuTexObjectCreate): the driver answers with another value" in stopped.stderr

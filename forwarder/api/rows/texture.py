@@ -6,12 +6,12 @@ from cupatch.forwarder.api.row import NOTHING, Query, Replay, Row
 ROWS = (
     # Objects
     Row("cuSurfObjectCreate", {"pSurfObject": OUT, "pResDesc": IN}, invalidates=NOTHING,
-        replay=Replay.SAME_VALUE),
+        replay=Replay.SAME_VALUE, undone_by="cuSurfObjectDestroy"),
     Row("cuSurfObjectDestroy"),
     Query("cuSurfObjectGetResourceDesc", {"pResDesc": OUT}),
     Row("cuTexObjectCreate",
         {"pTexObject": OUT, "pResDesc": IN, "pTexDesc": IN, "pResViewDesc": IN},
-        invalidates=NOTHING, replay=Replay.SAME_VALUE),
+        invalidates=NOTHING, replay=Replay.SAME_VALUE, undone_by="cuTexObjectDestroy"),
     Row("cuTexObjectDestroy"),
     Query("cuTexObjectGetResourceDesc", {"pResDesc": OUT}),
     Query("cuTexObjectGetResourceViewDesc", {"pResViewDesc": OUT}),

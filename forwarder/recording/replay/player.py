@@ -27,6 +27,7 @@ from cupatch.forwarder.trace.schema import installed_schema
 
 _RELAXED_CAPTURE = 2
 _MAX_KEPT_DIFFERENCES = 10
+_MAX_UNWANTED_OBJECTS = 4096
 
 
 @dataclass(frozen=True)
@@ -144,9 +145,16 @@ class Player:
             self._wait_for_stream_of(call)
             return
         with self._inside(allocation.context):
-            self._driver.call("cuCtxSynchronize")
+            self._wait_for_context()
             if allocation.kind.is_on_host:
                 self._memory.unregister(allocation)
+
+    def _wait_for_context(self) -> None:
+        """During a capture the usual call would fail, and spoil the capture. A free waits too."""
+        if self.model.graphs.is_capturing:
+            self._driver.call("cuMemFree_v2", self._driver.ask("cuMemAlloc_v2", 1))
+        else:
+            self._driver.call("cuCtxSynchronize")
 
     @contextmanager
     def _inside(self, recorded_context: int) -> Iterator[None]:
@@ -192,11 +200,29 @@ class Player:
             self._invokers[signature] = bind(call.function, code)
         if result := invoke(self._invokers[signature], call, memory):
             raise CallFailedError(_function_to_call(call), result)
+        if call.row.undone_by and call.image.outputs:
+            self._seek_recorded_value(call, memory)
         self.launches += signature.is_launch
         if call.has_outputs:
             self._learn(step, memory)
         if self._must_wait(call) and self.model.graphs.capture_of(call) is None:
             self._wait_for_stream_of(call)
+
+    def _seek_recorded_value(self, call: RecordedCall, memory: bytearray) -> None:
+        """The driver numbers such objects, and uses a number again once the GPU is done with it.
+        So which one comes next depends on timing. Others are held until the right one has come."""
+        offset, recorded = call.image.outputs[0]
+        unwanted: list[int] = []
+        while (given := memory[offset : offset + len(recorded)]) != recorded:
+            if len(unwanted) == _MAX_UNWANTED_OBJECTS:
+                break
+            if not unwanted:
+                self._wait_for_context()
+            unwanted.append(int.from_bytes(given, "little"))
+            if invoke(self._invokers[call.signature], call, memory):
+                break
+        for each in unwanted:
+            self._driver.call(call.row.undone_by, each)
 
     def _must_wait(self, call: RecordedCall) -> bool:
         # So that a recorded fault shows at the kernel that causes it.
@@ -273,7 +299,7 @@ class Player:
     def read(self, allocation: Allocation, address: int, size: int) -> memoryview:
         """For a dump. All work must be over."""
         with self._inside(allocation.context):
-            self._driver.call("cuCtxSynchronize")
+            self._wait_for_context()
             return self._memory.read(allocation, self._translation.address(address), size)
 
 

@@ -22,6 +22,27 @@ __global__ void double_rows(float **rows)
     rows[blockIdx.x][threadIdx.x] *= 2;
 }
 
+__global__ void fetch_slowly(float *result, cudaTextureObject_t texture, long long cycles)
+{
+    for (long long start = clock64(); clock64() - start < cycles;) {
+    }
+    result[threadIdx.x] += tex1Dfetch<float>(texture, threadIdx.x);
+}
+
+// Each is destroyed while its kernel may be running, so the next one's number depends on timing.
+void use_textures(float *result, float *values)
+{
+    cudaResourceDesc resource = {cudaResourceTypeLinear};
+    resource.res.linear = {values, cudaCreateChannelDesc<float>(), COUNT * sizeof(float)};
+    for (int i = 0; i < 40; i++) {
+        cudaTextureDesc reading = {};
+        cudaTextureObject_t texture;
+        cudaCreateTextureObject(&texture, &resource, &reading, nullptr);
+        fetch_slowly<<<1, 256>>>(result, texture, i % 7 * 30000); // textures
+        cudaDestroyTextureObject(texture);
+    }
+}
+
 int main(int argc, char **argv)
 {
     std::string name = argc > 1 ? argv[1] : "";
@@ -33,6 +54,8 @@ int main(int argc, char **argv)
     gather<<<1, 256>>>(rows[0], rows[1], 1);
     if (name == "fault") {
         gather<<<1, 256>>>(rows[1], rows[0], 1L << 30); // fault
+    } else if (name == "textures") {
+        use_textures(rows[1], rows[0]);
     } else if (name == "pointers") {
         cudaMalloc(&table, sizeof(rows));
         cudaMemcpy(table, rows, sizeof(rows), cudaMemcpyHostToDevice);

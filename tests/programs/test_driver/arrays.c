@@ -91,3 +91,27 @@ CUresult cuMemcpyAtoHAsync(void *to, CUarray from, size_t offset, size_t size, C
 {
     return copy_with_host(from, offset, to, size, false, ASYNCHRONOUS, stream);
 }
+
+/* They are only numbers here. A real driver's depend on timing, for which the variable stands. */
+static bool has_texture[1 << 13];
+
+CUresult cuTexObjectCreate(CUtexObject *texture, const CUDA_RESOURCE_DESC *resource,
+                           const CUDA_TEXTURE_DESC *reading, const CUDA_RESOURCE_VIEW_DESC *view)
+{
+    (void)resource, (void)reading, (void)view;
+    TRY(check_context());
+    size_t number = (size_t)atoi(getenv("TEST_FIRST_TEXTURE") ?: "1");
+    while (number < sizeof(has_texture) && has_texture[number]) {
+        number++;
+    }
+    REQUIRE(number < sizeof(has_texture), OUT_OF_MEMORY);
+    has_texture[ *texture = number] = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuTexObjectDestroy(CUtexObject texture)
+{
+    REQUIRE(texture < sizeof(has_texture) && has_texture[texture], INVALID_VALUE);
+    has_texture[texture] = false;
+    return CUDA_SUCCESS;
+}
