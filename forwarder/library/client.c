@@ -47,6 +47,11 @@ static void start(void)
         }
         trace_start(setting("CUPATCH_TRACE"), setting("CUPATCH_TRACE_ONLY"),
                     is_switched_on("CUPATCH_TRACE_FAILED"), false);
+        /* Remotely they may cost round trips, which a profile reports. */
+        if (profile_is_on && !backend_chosen && !setting("CUPATCH_TRACE_ONLY") &&
+            !is_switched_on("CUPATCH_PROFILE_ALL")) {
+            profile_leave_out_context_queries();
+        }
     }
 }
 

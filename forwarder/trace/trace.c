@@ -67,6 +67,11 @@ bool trace_wants(uint32_t function)
     return trace_is_on() && tracer.is_listed[function] != tracer.wants_unlisted;
 }
 
+void trace_leave_out(uint32_t function)
+{
+    tracer.is_listed[function] = tracer.wants_unlisted;
+}
+
 bool trace_keeps_successes(void)
 {
     return !tracer.keeps_only_failures;

@@ -41,6 +41,8 @@ void trace_start(const char *pattern, const char *only, bool only_failures, bool
 void trace_stop(void);
 
 bool trace_wants(uint32_t function);
+/* Before its first call. */
+void trace_leave_out(uint32_t function);
 bool trace_keeps_successes(void);
 
 CUresult trace_call(const struct route *route, void *arguments, next_tap *next);

@@ -119,3 +119,11 @@ def test_cut_or_damaged(stored, data):
         assert as_text(report, 9, False).replace("\n", "").isprintable()
         assert page(report)
         assert json.dumps(report.to_json())
+
+
+@pytest.mark.parametrize(("options", "count"), [([], 0), (["--all-calls"], 3)])
+def test_queries_about_the_context_are_traced_on_request(options, count, profile):
+    profiled = profile("\nfor _ in range(3): cuda.cuCtxGetDevice(byref(c_int()))", *options)
+    functions = [call.function for call in cupatch.read_trace(*profiled.files)]
+    assert functions.count("cuCtxGetDevice") == count
+    assert "cuLaunchKernel" in functions

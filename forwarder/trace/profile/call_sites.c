@@ -36,7 +36,7 @@ static THREAD_LOCAL bool is_helper;
 
 static void reset_in_child(void)
 {
-    memset(&sites, 0, sizeof(sites));
+    memset(&sites, 0, offsetof(__typeof__(sites), trail.places));
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 

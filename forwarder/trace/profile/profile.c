@@ -43,6 +43,16 @@ void profile_init(bool has_native_frames)
     profile_is_on = true;
 }
 
+void profile_leave_out_context_queries(void)
+{
+    for (uint32_t function = 0; function < DESCRIBED_FUNCTION_COUNT; function++) {
+        if (function_table[function].category == CATEGORY_CONTEXT &&
+            call_table[function].effects & EFFECT_FREQUENT_QUERY) {
+            trace_leave_out(function);
+        }
+    }
+}
+
 static bool is_interrupted(void)
 {
     return is_in_profiler || backend_is_in_call || writer_is_interrupted();

@@ -22,6 +22,10 @@ extern bool profile_is_on;
 /* Before the trace is started. With `has_native_frames`, Python's threads get those too. */
 void profile_init(bool has_native_frames);
 
+/* After it is started. PyTorch asks about its context a dozen times for each launch, and to trace
+ * that would cost more than the launch's stack. */
+void profile_leave_out_context_queries(void);
+
 /* In the place of trace_call. */
 CUresult profile_call(const struct route *route, void *arguments, next_tap *next);
 

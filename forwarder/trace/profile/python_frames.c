@@ -55,6 +55,7 @@ enum {
 };
 
 enum { MAX_CHARACTERS = 4096, MAX_LINE_TABLE_BYTES = 1 << 24, HASHED_WORDS = 8 };
+enum { MAX_TRAIL_GAP = 432 };
 
 static struct {
     const struct layout *_Atomic layout; /* set last */
@@ -130,7 +131,7 @@ static bool fetch_along(struct python_trail *trail, size_t *steps, void *destina
     }
     struct iovec *place = &trail->places[step];
     if (step < trail->fetched && place->iov_base == (void *)source && place->iov_len == size) {
-        memcpy(destination, trail->bytes[step], size);
+        memcpy(destination, trail->copies[step], size);
         return true;
     }
     *place = (struct iovec){(void *)source, size};
@@ -139,18 +140,54 @@ static bool fetch_along(struct python_trail *trail, size_t *steps, void *destina
     return is_read;
 }
 
+static bool is_near(struct iovec range, uintptr_t start, uintptr_t end)
+{
+    uintptr_t first = (uintptr_t)range.iov_base;
+    return start <= first + range.iov_len + MAX_TRAIL_GAP && first <= end + MAX_TRAIL_GAP;
+}
+
+/* The kernel pins pages anew for each range, which costs far more than the bytes. Python's frames
+ * lie next to each other, so one range mostly serves several. It spans no page without one. */
 static void fetch_trail(struct python_trail *trail)
 {
-    struct iovec rooms[MAX_TRAIL_STEPS];
-    for (size_t i = 0; i < trail->count; i++) {
-        rooms[i] = (struct iovec){trail->bytes[i], trail->places[i].iov_len};
+    struct iovec ranges[MAX_TRAIL_STEPS];
+    size_t range_of[MAX_TRAIL_STEPS];
+    size_t steps = trail->count;
+    size_t count = 0;
+    for (size_t step = 0; step < steps; step++) {
+        uintptr_t start = (uintptr_t)trail->places[step].iov_base;
+        uintptr_t end = start + trail->places[step].iov_len;
+        size_t i = 0;
+        while (i < count && !is_near(ranges[i], start, end)) {
+            i++;
+        }
+        if (i == count) {
+            ranges[count++] = (struct iovec){(void *)start, 0};
+        }
+        end = larger(end, (uintptr_t)ranges[i].iov_base + ranges[i].iov_len);
+        start = smaller(start, (uintptr_t)ranges[i].iov_base);
+        ranges[i] = (struct iovec){(void *)start, end - start};
+        range_of[step] = i;
     }
-    trail->fetched = own_memory_gather(rooms, trail->places, trail->count) ? trail->count : 0;
+    struct iovec rooms[MAX_TRAIL_STEPS];
+    for (size_t i = 0, offset = 0; i < count; i++) {
+        rooms[i] = (struct iovec){trail->bytes + offset, ranges[i].iov_len};
+        offset += ranges[i].iov_len;
+    }
+    bool is_read = own_memory_gather(rooms, ranges, count);
+    trail->fetched = is_read ? steps : 0;
+    for (size_t step = 0; is_read && step < steps; step++) {
+        size_t i = range_of[step];
+        trail->copies[step] = (char *)rooms[i].iov_base +
+                              ((char *)trail->places[step].iov_base - (char *)ranges[i].iov_base);
+    }
 }
 
 void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack)
 {
-    _Static_assert(sizeof(trail->bytes[0]) >= FRAME_HEAD_BYTES, "a step holds a frame's head");
+    _Static_assert(sizeof(trail->bytes) >=
+                       (size_t)MAX_TRAIL_STEPS * (FRAME_HEAD_BYTES + MAX_TRAIL_GAP),
+                   "each step adds a frame's head and a gap at most");
     const struct layout *layout = python.layout;
     stack->is_own = !trail;
     stack->count = 0;

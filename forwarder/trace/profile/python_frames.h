@@ -32,7 +32,9 @@ struct python_trail {
     size_t count;
     size_t fetched;
     struct iovec places[MAX_TRAIL_STEPS];
-    char bytes[MAX_TRAIL_STEPS][80];
+    /* Where in `bytes` each of the fetched ones is. */
+    const char *copies[MAX_TRAIL_STEPS];
+    char bytes[MAX_TRAIL_STEPS * 512];
 };
 
 /* Looks for the interpreter, and warns if it is one that cannot be read. Call it with no lock. */

@@ -36,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="time the GPU's work with events, and leave CUPTI alone (CUPATCH_CUPTI=0)",
     )
+    parser.add_argument(
+        "--all-calls",
+        action="store_true",
+        help="also trace the frequent queries about the context, which is slower "
+        "(CUPATCH_PROFILE_ALL=1)",
+    )
     add_text_options(parser)
     add_launch_arguments(parser)
 
@@ -44,6 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
     variables = {"CUPATCH_PROFILE": "1", "CUPATCH_TRACE_ONLY": "", "CUPATCH_TRACE_FAILED": ""}
     if arguments.native:
         variables["CUPATCH_PROFILE_NATIVE"] = "1"
+    if arguments.all_calls:
+        variables["CUPATCH_PROFILE_ALL"] = "1"
     if arguments.events:
         variables["CUPATCH_CUPTI"] = "0"
     if os.environ.get("NVTX_INJECTION64_PATH", nvtx := installed_file(NVTX_LIBRARY)) in ("", nvtx):
