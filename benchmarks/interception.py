@@ -107,7 +107,6 @@ class Interception:
         compare_commands("Reading the driver, s", commands)
 
     def gpt2(self) -> None:
-        # Cores differ by more than what is measured, so all take their turns on the same one.
         command = (sys.executable, str(HERE / "models.py"), "--one-core")
         setups = {name: setup for name, setup in self.setups.items() if "no tap" not in name}
         setups["auditor, traced"] = self.tapped["auditor, traced"]
@@ -118,13 +117,20 @@ class Interception:
     def profile(self) -> None:
         native = self.setups["native"]
         profiler = [*CUPATCH, "profile", "--rows", "1"]
+        cupti_alone = str(self.folder / "cupti_alone.so")
+        flags = ["-O2", "-shared", "-fPIC", f"-I{HERE.parent}", "-o", cupti_alone]
+        subprocess.run(["gcc", *flags, HERE / "cupti_alone.c"], check=True)
         setups = {
             "native": native,
+            "CUPTI alone": native.adding(CUDA_INJECTION64_PATH=cupti_alone),
             "cupatch profile": Setup(native.variables, [*profiler, "--"]),
+            "cupatch profile --all-calls": Setup(
+                native.variables, [*profiler, "--all-calls", "--"]
+            ),
             "cupatch profile --native": Setup(native.variables, [*profiler, "--native", "--"]),
             "torch.profiler, with stacks": native.adding(TORCH_PROFILER="1"),
         }
-        with Teams(setups, 2, sys.executable, str(HERE / "models.py")) as teams:
+        with Teams(setups, 2, sys.executable, str(HERE / "models.py"), "--one-core") as teams:
             for test, title in (("resnet", "ResNet-18, a step"), ("gpt2", "GPT-2, a token")):
                 teams.warm_up(test)
                 # Long turns, so that each has its share of collecting the GPU's records.

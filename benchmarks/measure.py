@@ -156,6 +156,18 @@ def report(title: str, samples: Mapping[str, list[float]]) -> None:
         spread = f"{low:.2f} to {high:.2f}"
         difference = f" {median - baseline:+9.2f} {median / baseline:7.3f}"
         print(f"  {name:42}{median:10.2f} {spread:>19}{difference}", flush=True)
+    for name, earlier in samples.items():
+        way, label, _ = name.partition(", before")
+        if label and way in samples and not any(map(math.isnan, samples[way] + earlier)):
+            low, median, high = _median_ratio(samples[way], earlier)
+            print(f"  {way} / {name}: {median:.3f} ({low:.3f} to {high:.3f})", flush=True)
+
+
+def _median_ratio(ours: list[float], theirs: list[float]) -> tuple[float, float, float]:
+    """Of turns in the same round, which share its drift; between its bounds of 95% confidence."""
+    ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+    outside = max(0, math.floor(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios)) - 0.5))
+    return ratios[outside], statistics.median(ratios), ratios[-1 - outside]
 
 
 def compare_commands(title: str, commands: dict[str, list[str]], rounds: int = 5) -> None:

@@ -1,6 +1,9 @@
 """For each model's name on stdin, prints the milliseconds of a step or a token. A number
 after the name asks for that many.
 
+With --one-core, this thread takes its turns on the last core, since cores differ by more than what
+is measured. A model's first two turns are left out, in which other threads start.
+
 With TORCH_PROFILER set, each turn runs under that, with stacks. Its start and end are not timed."""
 
 import contextlib
@@ -56,18 +59,19 @@ def resnet(has_new_data=True):
 MODELS = {"gpt2": gpt2, "resnet": resnet, "resnet-one-batch": lambda: resnet(False)}
 torch.manual_seed(0)
 torch.set_num_threads(1)
-loaded = None
+loaded, turns, cores = None, 0, os.sched_getaffinity(0)
 for line in sys.stdin:
     name, *length = line.split()
     if name != loaded:
         # Dozens of these processes share the GPU's memory.
-        loaded, run = name, None
+        loaded, run, turns = name, None, 0
         gc.collect()
         torch.cuda.empty_cache()
         run, units = MODELS[name]()
     repeats = int(length[0]) // units if length else 1
-    if "--one-core" in sys.argv:
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    turns += 1
+    if "--one-core" in sys.argv and turns > 2:
+        os.sched_setaffinity(0, {max(cores)})
     is_profiled = "TORCH_PROFILER" in os.environ
     with torch.profiler.profile(with_stack=True) if is_profiled else contextlib.nullcontext():
         start = time.perf_counter()
@@ -75,4 +79,5 @@ for line in sys.stdin:
             run()
         torch.cuda.synchronize()
         seconds = time.perf_counter() - start
+    os.sched_setaffinity(0, cores)
     print(seconds * 1e3 / (units * repeats), flush=True)

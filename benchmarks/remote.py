@@ -37,7 +37,7 @@ _HOLDINGS = {
     "10,000 buffers of 16 KiB": "pinned 10000 16",
 }
 _PROCESSES_PER_WAY = 3
-_MODEL_COMMAND = (sys.executable, str(HERE / "models.py"))
+_MODEL_COMMAND = (sys.executable, str(HERE / "models.py"), "--one-core")
 _FIRST_RESULT = (sys.executable, "-c", "import torch; torch.ones(8, device='cuda').sum().item()")
 _INITIALISE = "import ctypes; exit(ctypes.CDLL('libcuda.so.1').cuInit(0))"
 # Prints the seconds that the copy takes. Random bytes, which compression does not help.
