@@ -47,7 +47,9 @@ static void *poll_until_broken(void *argument)
         received_before = exchange->bytes_received;
         bool is_more_than_heartbeat =
             exchange->bytes_received > received + sizeof(struct message_header);
-        if (has_calls || is_more_than_heartbeat) {
+        /* The program's own writes count too. It would have to wake this thread from a long sleep
+         * for each call that it queues, even if it then sends the call itself. */
+        if (has_calls || is_more_than_heartbeat || session->queue.last_sent > start) {
             last_busy = now_ns();
         }
     }

@@ -97,18 +97,16 @@ static ssize_t read_some(struct stream_carrier *carrier, void *data, size_t size
     return has_ended(stream) ? -1 : 0;
 }
 
-static bool await_input(struct stream_carrier *carrier, int timeout_ms)
+static void await_input(struct stream_carrier *carrier, int timeout_ms)
 {
     struct resumable *stream = (struct resumable *)carrier;
     uint32_t seen = stream->changes;
     struct pollfd request = {.fd = stream->fd, .events = POLLIN};
     if (request.fd >= 0) {
-        return poll(&request, 1, timeout_ms) != 0;
-    }
-    if (!has_ended(stream) && timeout_ms > 0) {
+        poll(&request, 1, timeout_ms);
+    } else if (!has_ended(stream)) {
         await_change(stream, seen, timeout_ms);
     }
-    return true;
 }
 
 static size_t contiguous_bytes(uint64_t start, size_t size)

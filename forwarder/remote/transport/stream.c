@@ -147,12 +147,8 @@ static bool spin(struct stream *stream, struct waiting *waiting)
 static bool wait_a_little(struct stream *stream, bool writing, bool on_socket,
                           struct waiting *waiting)
 {
-    /* To spin on recv would keep taking the socket's lock from the kernel as it delivers. */
-    while (spin(stream, waiting)) {
-        if (stream->carrier ? stream->carrier->await_input(stream->carrier, 0)
-                            : !on_socket || socket_is_ready(stream, writing, 0)) {
-            return true;
-        }
+    if (spin(stream, waiting)) {
+        return true;
     }
     int64_t start = now_ns();
     uint64_t moves = stream->first->moves[writing];

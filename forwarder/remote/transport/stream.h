@@ -21,8 +21,8 @@ struct stream_carrier {
     ssize_t (*read_some)(struct stream_carrier *carrier, void *data, size_t size);
     bool (*write)(struct stream_carrier *carrier, const void *data, size_t size, bool is_lent);
     bool (*write_buffer)(struct stream_carrier *carrier, struct buffer *buffer);
-    /* True when there may be something to read; false after this time. */
-    bool (*await_input)(struct stream_carrier *carrier, int timeout_ms);
+    /* Returns when there may be something to read, or else after this time. */
+    void (*await_input)(struct stream_carrier *carrier, int timeout_ms);
     void (*shut_down)(struct stream_carrier *carrier);
 };
 
