@@ -18,14 +18,14 @@ from tests.support.ssh import SshHost
 # With the turns that warm up, and the timed turns of each process. All processes warm up at once,
 # which waits cannot do: each would last a time slice of the GPU.
 _TRANSFERS = {
-    "Empty launch, pipelined, us": (1, 13),
+    "Empty launch, pipelined, us": (1, 30),
     "Launch and wait, us": (0, 7),
-    **{
-        f"256 MiB {kind}, {way} the device, GB/s": (1, 7)
-        for kind in ("pinned", "pageable")
-        for way in ("to", "from")
-    },
-    "Launch, and wait for a host function, us": (0, 7),
+    "256 MiB pinned, to the device, GB/s": (1, 8),
+    "256 MiB pinned, from the device, GB/s": (1, 10),
+    "256 MiB pinned, filled and copied to it, GB/s": (0, 3),
+    "256 MiB pageable, to the device, GB/s": (1, 20),
+    "256 MiB pageable, from the device, GB/s": (1, 20),
+    "Launch, and wait for a host function, us": (0, 5),
 }
 # GPT-2 comes first, since ResNet's pinned memory stays, and may be compared at each of its waits.
 _MODELS = {"gpt2": "GPT-2, a token, ms", "resnet": "ResNet-18, a training step, ms"}

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -62,43 +63,62 @@ static void make_noise(void)
     MUST(cuMemcpyHtoD(device_noise, noise, size));
 }
 
+struct copy {
+    bool is_pinned;
+    bool goes_to_device;
+    /* Whether the time includes writing the new bytes to pinned memory. */
+    bool times_filling;
+};
+
 /* NaN if the last page did not arrive. */
-static double time_copy(char *host, int to_device)
+static double time_copy(char *host, struct copy copy)
 {
     static size_t turn;
     size_t shift = ++turn % SHIFTS * 4096;
-    if (to_device) {
-        memcpy(host, noise + shift, COPY_BYTES);
+    bool needs_filling = copy.is_pinned && copy.goes_to_device;
+    /* As in a loop. After a pause, a forwarder may send some of the buffer while it is being
+     * filled, which would be outside the time. */
+    if (needs_filling && !copy.times_filling) {
+        MUST(cuMemcpyHtoD(device, host, COPY_BYTES));
+        MUST(cuStreamSynchronize(NULL));
     }
     double start = seconds();
-    MUST(to_device ? cuMemcpyHtoD(device, host, COPY_BYTES)
-                   : cuMemcpyDtoH(host, device_noise + shift, COPY_BYTES));
+    if (needs_filling) {
+        memcpy(host, noise + shift, COPY_BYTES);
+    }
+    start = copy.times_filling ? start : seconds();
+    MUST(copy.goes_to_device
+             ? cuMemcpyHtoD(device, copy.is_pinned ? host : noise + shift, COPY_BYTES)
+             : cuMemcpyDtoH(host, device_noise + shift, COPY_BYTES));
     MUST(cuStreamSynchronize(NULL));
     double elapsed = seconds() - start;
     char page[4096];
     size_t last = COPY_BYTES - sizeof(page);
-    memcpy(page, host + last, sizeof(page));
-    if (to_device) {
+    if (copy.goes_to_device) {
         MUST(cuMemcpyDtoH(page, device + last, sizeof(page)));
+    } else {
+        memcpy(page, host + last, sizeof(page));
     }
     return memcmp(page, noise + shift + last, sizeof(page)) == 0 ? elapsed : NAN;
 }
 
-static double copy(int is_pinned, int to_device)
+static double copy_rate(const char *test)
 {
     static char *buffers[2];
+    struct copy copy = {strstr(test, "pinned"), strstr(test, " to "), strstr(test, "filled")};
+    char **buffer = &buffers[copy.is_pinned];
     if (!noise) {
         make_noise();
     }
-    if (!buffers[is_pinned]) {
-        if (is_pinned) {
-            MUST(cuMemAllocHost((void **)&buffers[is_pinned], COPY_BYTES));
+    if (!*buffer) {
+        if (copy.is_pinned) {
+            MUST(cuMemAllocHost((void **)buffer, COPY_BYTES));
         } else {
-            buffers[is_pinned] = malloc(COPY_BYTES);
+            *buffer = malloc(COPY_BYTES);
         }
-        time_copy(buffers[is_pinned], to_device);
+        time_copy(*buffer, copy);
     }
-    return COPY_BYTES / time_copy(buffers[is_pinned], to_device) * 1e-9;
+    return COPY_BYTES / time_copy(*buffer, copy) * 1e-9;
 }
 
 int main(void)
@@ -107,8 +127,7 @@ int main(void)
     MUST(cuModuleGetFunction(&kernel, load_kernels(), "nothing"));
     for (char test[128]; fgets(test, sizeof(test), stdin); fflush(stdout)) {
         printf("%f\n", strstr(test, "host function") ? await_host_functions(kernel)
-                       : strstr(test, "aunch")
-                           ? launch(kernel, strstr(test, "wait") != NULL)
-                           : copy(strstr(test, "pinned") != NULL, strstr(test, " to ") != NULL));
+                       : strstr(test, "aunch")       ? launch(kernel, strstr(test, "wait") != NULL)
+                                                     : copy_rate(test));
     }
 }
