@@ -107,3 +107,31 @@ cuda.cuTexObjectDestroy(texture)
         "replay", path, env=on_fake_driver | {"TEST_FIRST_TEXTURE": 5}, status=2
     )
     assert "(cuTexObjectCreate): the driver answers with another value" in stopped.stderr
+
+
+def test_replay_keeps_the_programs_own_addresses_from_the_start(
+    record_script, on_fake_driver, tmp_path
+):
+    """The hook maps memory there while it is not in use, as the driver or a thread may by chance."""
+    mapping = "CDLL(None).mmap(c_void_p(0x500000000000), c_size_t(8192), 3, 0x22, -1, c_long(0))"
+    path, done = record_script(f"""
+{mapping}
+host = c_void_p(0x500000000100)
+for value in 1, 2:
+    cuda.cuCtxSynchronize()
+    c_uint64.from_address(host.value).value = value
+    print(cuda.cuMemHostRegister_v2(host, c_size_t(5000), 0))
+    cuda.cuMemcpyHtoD_v2(device := allocate(8), host, c_size_t(8))
+    cuda.cuMemHostUnregister(host)
+    cuda.cuMemcpyDtoH_v2(byref(c_uint64()), device, c_size_t(8))
+""")
+    assert done.stdout == "0\n0\n"
+    (hook := tmp_path / "hook.py").write_text(f"""
+import cupatch
+from ctypes import *
+@cupatch.hook("cuCtxSynchronize")
+def intrude(call):
+    {mapping}
+""")
+    replayed = tools.cupatch("replay", "--hook", hook, path, env=on_fake_driver).stdout
+    assert replayed.endswith("all 16 bytes that came back are as recorded\n")

@@ -11,7 +11,7 @@ import mmap
 import struct
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cupatch.forwarder.api.row import Memory
@@ -24,6 +24,9 @@ _ON_DEVICE = _PINNED_TYPE = 1
 _READ_WRITE = 3
 _PORTABLE_AND_MAPPED = 3
 _LEGACY_STREAM = 1
+_PROT_NONE, _MAP_FIXED = 0, 0x10
+# Linux allows a process 65,530 mappings.
+_MAX_HOST_RESERVATIONS = 1 << 14
 
 _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_void_p
@@ -77,22 +80,48 @@ class _Pages(ABC):
                 self._unmap(mapping.start, mapping.end - mapping.start)
 
 
-def _taken(start: int, size: int) -> CannotReplayError:
+def _taken(start: int, size: int, why: str = "") -> CannotReplayError:
     return CannotReplayError(
-        f"the {size} bytes at its recorded address {start:#x} are not to be had"
+        f"the {size} bytes at its recorded address {start:#x} are not to be had{why}"
     )
 
 
+def _map_on_host(start: int, size: int, protection: int, flags: int = 0) -> bool:
+    mapped = _libc.mmap(
+        start, size, protection, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | flags, -1, 0
+    )
+    if mapped != start:
+        _libc.munmap(mapped, size)
+    return bool(mapped == start)
+
+
 class _HostPages(_Pages):
+    def __init__(self) -> None:
+        super().__init__()
+        self._reserved: list[tuple[int, int]] = []
+
+    def reserve(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """They are in order. One that is taken now may be free when it is needed."""
+        self._reserved = [
+            (start, end)
+            for start, end in ranges[:_MAX_HOST_RESERVATIONS]
+            if _map_on_host(start, end - start, _PROT_NONE)
+        ]
+
+    def _is_reserved(self, start: int, size: int) -> bool:
+        place = bisect_right(self._reserved, start, key=lambda each: each[0])
+        return place > 0 and start + size <= self._reserved[place - 1][1]
+
     def _map(self, start: int, size: int) -> None:
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        mapped = _libc.mmap(start, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
-        if mapped != start:
-            _libc.munmap(mapped, size)
-            raise _taken(start, size)
+        flags = _MAP_FIXED if self._is_reserved(start, size) else 0
+        if not _map_on_host(start, size, mmap.PROT_READ | mmap.PROT_WRITE, flags):
+            raise _taken(start, size, " (if that is by chance, another try will get them)")
 
     def _unmap(self, start: int, size: int) -> None:
-        _libc.munmap(start, size)
+        if self._is_reserved(start, size):
+            _map_on_host(start, size, _PROT_NONE, _MAP_FIXED)
+        else:
+            _libc.munmap(start, size)
 
 
 class _DevicePages(_Pages):
@@ -129,6 +158,10 @@ class ReplayMemory:
             )
             if found.value != start:
                 raise _taken(start, end - start)
+
+    def reserve_on_host(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Before the driver starts, since it and each new thread map much at random addresses."""
+        self._host.reserve(ranges)
 
     def make(self, allocation: Allocation) -> None:
         if not allocation.kind.is_on_host:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable, Iterable, Iterator
 
 from cupatch.errors import ReplayError
@@ -38,6 +39,7 @@ class Plan:
         self.suspects = range(0)
         """The calls among which the first of those faults began."""
         self._ranges: set[tuple[int, int]] = set()
+        self._own_ranges: set[tuple[int, int]] = set()
         for step in progress("reading", recording, self.model.steps(recording, until, _skip_work)):
             self._add(step)
         self.calls = recording.call_count
@@ -57,6 +59,8 @@ class Plan:
         for allocation in step.made:
             if allocation.kind in EMULATED:
                 self._add_range(allocation.start, allocation.end)
+            elif allocation.kind in (Memory.REGISTERED, Memory.BORROWED):
+                self._own_ranges.add(_widened(allocation.start, allocation.end, mmap.PAGESIZE))
         if call.row.role is Role.RESERVES_ADDRESSES and (start := call.output("ptr")):
             self._add_range(start, start + call.word("size"))
 
@@ -65,6 +69,10 @@ class Plan:
 
     def device_ranges(self) -> list[tuple[int, int]]:
         return covering(self._ranges, RESERVATION_GRAIN)
+
+    def programs_own_ranges(self) -> list[tuple[int, int]]:
+        """Of host memory that the recorder could not place, and so lies among the libraries."""
+        return covering(self._own_ranges, mmap.PAGESIZE)
 
 
 def covering(ranges: Iterable[tuple[int, int]], grain: int) -> list[tuple[int, int]]:

@@ -65,6 +65,7 @@ class Player:
 
     def start(self) -> None:
         if self.plan.needs_gpu:
+            self._memory.reserve_on_host(self.plan.programs_own_ranges())
             self._driver.call("cuInit", 0)
             self._memory.reserve(self.plan.device_ranges())
 
