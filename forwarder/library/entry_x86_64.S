@@ -2,10 +2,11 @@
 #include "forwarder/trace/counts.h"
 #include "common/route.h"
 
+/* Each begins a cache line. A counted call takes measurably longer if its code lies across two. */
 .macro function name
     .globl \name
     .type \name, @function
-    .balign 16
+    .balign 64
 \name:
     .cfi_startproc
     endbr64
