@@ -98,7 +98,7 @@ def measure_report(folder: Path) -> None:
     variables = {"LD_LIBRARY_PATH": folder, "CUPATCH_CUPTI": cupti}
     for mix, queries in _MIXES.items():
         steps = 10_000_000 // (_LAUNCHES_IN_A_STEP * (1 + queries))
-        words = "profile", "-o", profile, "--", program, steps, queries
+        words = "profile", "--all-calls", "-o", profile, "--", program, steps, queries
         tools.cupatch(*words, env=variables, timeout=None)
         commands = {
             "sha256sum": ["sha256sum", profile],

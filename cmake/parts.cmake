@@ -98,6 +98,9 @@ function(add_parts architecture)
     add_part(nvtx SHARED FILE libcupatch-nvtx.so SOURCES forwarder/trace/profile/nvtx/*.c
         USES common LINK_OPTIONS "LINKER:-z,nodelete")
 
+    add_part(tally SHARED FILE libcupatch-tally.so SOURCES forwarder/trace/profile/tally/*.c
+        USES common)
+
     add_shim(cuda driver_functions.def)
     add_shim(nvidia-ml nvml_functions.def)
 

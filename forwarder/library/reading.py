@@ -14,16 +14,18 @@ from cupatch.forwarder.trace.filters import Filter
 from cupatch.forwarder.trace.reader import CallFile, TraceFile, merged_calls
 
 
-def _open(path: str) -> CallFile:
+def _open(path: str, keeps_spans: bool) -> CallFile:
     with opened(path) as file:
         is_recording = file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC
-    return Recording(path) if is_recording else TraceFile(path)
+    return Recording(path) if is_recording else TraceFile(path, keeps_spans)
 
 
-def open_traces(paths: Iterable[str | os.PathLike[str]], wanted: Filter) -> list[CallFile]:
+def open_traces(
+    paths: Iterable[str | os.PathLike[str]], wanted: Filter, keeps_spans: bool = True
+) -> list[CallFile]:
     """A file that is named twice is read once."""
     unique = {os.path.realpath(path): os.fspath(path) for path in paths}
-    files = [_open(path) for path in unique.values()]
+    files = [_open(path, keeps_spans) for path in unique.values()]
     wanted.check(function for file in files for function in file.process.functions.values())
     if len({file.process.run for file in files}) > 1:
         warn_incomplete(files[0].process.path, "not all of these files are from its run")
@@ -42,7 +44,8 @@ def as_profiles(files: Iterable[CallFile]) -> list[TraceFile]:
 
 
 def open_profiles(paths: Iterable[str]) -> list[TraceFile]:
-    return as_profiles(open_traces(paths, Filter()))
+    """For a report."""
+    return as_profiles(open_traces(paths, Filter(), keeps_spans=False))
 
 
 def read_trace(

@@ -75,6 +75,7 @@ class Process:
             raise damaged(path, HEADER.size, "its table of functions cannot be read") from None
         self.functions = dict(self.schema.functions)
         self.is_profile: bool = fields[1] >= PROFILE_VERSION
+        self.keeps_spans = True
         self.kernels: dict[int, str] = {}
         self.profile = ProfileData(self.clock_offset, self.kernels)
         self.totals: list[tuple[int, ...]] = []
@@ -108,7 +109,8 @@ class Process:
         elif kind == _NAME_OF_TOTAL and end - start >= _TOTAL.size:
             self.totals.append(_TOTAL.unpack_from(content, start))
         elif self.is_profile and (run := spans.RUN.match(content, start)):
-            self.profile.spans_by_thread[number].add_run(run[0])
+            if self.keeps_spans:
+                self.profile.spans_by_thread[number].add_run(run[0])
             return run.end()
         elif self.is_profile:
             self.profile.add_entry(kind, number, body)

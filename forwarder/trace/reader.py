@@ -40,12 +40,15 @@ class Chunk:
 class TraceFile:
     """It is not kept open, since a run may have more ranks than a process has descriptors."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, keeps_spans: bool = True) -> None:
+        """A report reads the spans itself, into less memory."""
         self.chunks: list[Chunk] = []
+        self.chunks_of_names: list[Chunk] = []
         with opened(path) as file:
             start = file.read(HEADER.size)
             size = framing.header_size(path, start)
             self.process = Process(path, start + file.read(size - HEADER.size))
+            self.process.keeps_spans = keeps_spans
             is_whole = self._index(file, size)
             is_whole &= os.fstat(file.fileno()).st_size >= self.process.least_size
         if not is_whole:
@@ -66,6 +69,7 @@ class TraceFile:
             is_cut = offset + size > end
             if thread == 0:
                 self.process.add_names(file.read(size), offset, is_cut)
+                self.chunks_of_names.append(Chunk(thread, offset, size, is_cut, 0))
             else:
                 first = RECORD.unpack(file.read(RECORD.size).ljust(RECORD.size, b"\0"))
                 self.chunks.append(Chunk(thread, offset, size, is_cut, first[3]))

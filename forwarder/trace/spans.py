@@ -60,7 +60,7 @@ class Subject(NamedTuple):
         return _KINDS.get(self.source)
 
 
-def is_sorted(numbers: Sequence[float]) -> bool:
+def _is_ascending(numbers: Sequence[float]) -> bool:
     return all(map(operator.le, numbers, itertools.islice(numbers, 1, None)))
 
 
@@ -83,7 +83,7 @@ class Spans:
         call_starts, starts, ends, *_ = columns
         if any(map(operator.lt, ends, starts)):
             raise ValueError("a span ends before it starts")
-        self._is_sorted = self._is_sorted and is_sorted(self.call_starts[-1:] + call_starts)
+        self._is_sorted = self._is_sorted and _is_ascending(self.call_starts[-1:] + call_starts)
         for column, more in zip(self._columns, columns, strict=True):
             column.extend(more)
 

@@ -19,6 +19,7 @@ OWN = {
     "libcupatch-client.so",
     "libcupatch-nvtx.so",
     "libcupatch-replay.so",
+    "libcupatch-tally.so",
     "sample/libcuda.so.1",
     "shim/libcuda.so",
     "shim/libcuda.so.1",

@@ -112,7 +112,7 @@ cuda.cuTexObjectDestroy(texture)
 def test_replay_keeps_the_programs_own_addresses_from_the_start(
     record_script, on_fake_driver, tmp_path
 ):
-    """The hook maps memory there while it is not in use, as the driver or a thread may by chance."""
+    """The hook maps memory there between its uses, as the driver or a thread may by chance."""
     mapping = "CDLL(None).mmap(c_void_p(0x500000000000), c_size_t(8192), 3, 0x22, -1, c_long(0))"
     path, done = record_script(f"""
 {mapping}
