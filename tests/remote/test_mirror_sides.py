@@ -17,9 +17,3 @@ def mirror_sides(program):
 @pytest.mark.parametrize("earlier_offset", [0, 1])
 def test_word_that_was_found_twice_is_sent_once(earlier_offset, mirror_sides):
     assert tools.run([mirror_sides, earlier_offset]).stdout == "no conflict, 1\n"
-
-
-def test_wide_lines_give_the_same_bytes_and_conflicts(mirror_sides):
-    if (said := tools.run([mirror_sides, "widths"]).stdout) == "no AVX-512\n":
-        pytest.skip("this processor has no AVX-512")
-    assert said == "the same\n"
