@@ -156,7 +156,7 @@ class Check(Enum):
     """How the client's model of the device judges a call, or follows it (remote/client/model/).
 
     Each value stands for one order of arguments. It is a claim about the driver, and
-    tests/programs/contract/predictions.c has its case.
+    tests/programs/contract/predicted_*.c has its case.
     """
 
     NONE = auto()

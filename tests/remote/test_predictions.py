@@ -5,10 +5,15 @@ import re
 import pytest
 
 from tests.remote.test_client import script
-from tests.support import contract, tools
+from tests.support import contract
 
 ON = {"CUPATCH_SHORTCUTS": "calls,handles"}
-CASES = re.findall(r"^CASE\((\w+)\)", (tools.PROGRAMS / "contract/predictions.c").read_text(), re.M)
+CASES = [
+    name
+    for path in contract.SOURCES
+    if path.match("predicted_*.c")
+    for name in re.findall(r"^CASE\((\w+)\)", path.read_text(), re.M)
+]
 NEIGHBOURS = [
     n for n in contract.CARRIED if re.search("attribute_|capture|context|launch_e|grids", n)
 ]

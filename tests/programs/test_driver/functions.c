@@ -59,7 +59,7 @@ static int shared_limit_of(CUfunction function)
     return function->shared_limit < 0 ? function->kernel.shared_limit : function->shared_limit;
 }
 
-/* Three kernels have what the directives of contract/predictions.c give them. */
+/* Three kernels have what the directives of contract/predicted_launches.c give them. */
 static bool is_named(CUfunction function, const char *name)
 {
     return strcmp(function->code->name, name) == 0;
