@@ -83,7 +83,7 @@ void lone_words_read(struct mirror *mirror)
     }
 }
 
-/* A comparison finds a word twice if two windows lie in its block. */
+/* A word that is watched twice could be sent twice, which the peer would take for a conflict. */
 static void drop_repeats(struct watched_words *watched)
 {
     size_t kept = 1;

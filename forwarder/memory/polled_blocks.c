@@ -53,8 +53,7 @@ static bool has_changed(struct mirror *mirror, uintptr_t address)
     }
     SCOPED_LOCK(mirror_lock_for(mirror, address));
     _Alignas(LINE_BYTES) char room[BLOCK_BYTES];
-    const char *content =
-        mirror_read_block(mirror, &region, address - (address % BLOCK_BYTES), room);
+    const char *content = mirror_read_block(mirror, &region, block_of(address), room);
     return content && difference_exists(content, mirror_share_of(&region, address));
 }
 

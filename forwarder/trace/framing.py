@@ -59,7 +59,7 @@ def header_size(path: str, start: bytes) -> int:
 class Process:
     """What the records of one process refer to."""
 
-    def __init__(self, path: str, header: bytes) -> None:
+    def __init__(self, path: str, header: bytes, keeps_spans: bool = True) -> None:
         self.path = path
         fields = HEADER.unpack_from(header)
         self.pid: int = fields[4]
@@ -75,7 +75,7 @@ class Process:
             raise damaged(path, HEADER.size, "its table of functions cannot be read") from None
         self.functions = dict(self.schema.functions)
         self.is_profile: bool = fields[1] >= PROFILE_VERSION
-        self.keeps_spans = True
+        self._keeps_spans = keeps_spans
         self.kernels: dict[int, str] = {}
         self.profile = ProfileData(self.clock_offset, self.kernels)
         self.totals: list[tuple[int, ...]] = []
@@ -109,7 +109,7 @@ class Process:
         elif kind == _NAME_OF_TOTAL and end - start >= _TOTAL.size:
             self.totals.append(_TOTAL.unpack_from(content, start))
         elif self.is_profile and (run := spans.RUN.match(content, start)):
-            if self.keeps_spans:
+            if self._keeps_spans:
                 self.profile.spans_by_thread[number].add_run(run[0])
             return run.end()
         elif self.is_profile:

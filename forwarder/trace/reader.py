@@ -47,8 +47,7 @@ class TraceFile:
         with opened(path) as file:
             start = file.read(HEADER.size)
             size = framing.header_size(path, start)
-            self.process = Process(path, start + file.read(size - HEADER.size))
-            self.process.keeps_spans = keeps_spans
+            self.process = Process(path, start + file.read(size - HEADER.size), keeps_spans)
             is_whole = self._index(file, size)
             is_whole &= os.fstat(file.fileno()).st_size >= self.process.least_size
         if not is_whole:

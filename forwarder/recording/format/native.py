@@ -6,7 +6,7 @@ import ctypes
 import functools
 from ctypes import POINTER, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 
-from cupatch.installed import installed_file
+from cupatch.native_library import load_library
 
 
 class FramedCalls(ctypes.Structure):
@@ -42,8 +42,4 @@ _PROTOTYPES = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(installed_file(_LIBRARY))
-    for name, (result, *parameters) in _PROTOTYPES.items():
-        function = getattr(loaded, f"cupatch_{name}")
-        function.restype, function.argtypes = result, parameters
-    return loaded
+    return load_library(_LIBRARY, "cupatch_", _PROTOTYPES)

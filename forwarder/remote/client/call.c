@@ -1,5 +1,6 @@
 #include "forwarder/remote/client/call.h"
 
+#include "forwarder/api/default_stream.h"
 #include "forwarder/core/backend.h"
 #include "forwarder/remote/client/client_side.h"
 #include "forwarder/remote/client/explain.h"
@@ -129,10 +130,7 @@ static CUevent event_of(const struct call *call)
 static CUstream stream_of(const struct call *call)
 {
     uint64_t stream = argument_value(function_facts[call->function].takes.stream, call->arguments);
-    if (stream) {
-        return (CUstream)stream;
-    }
-    return function_table[call->function].per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return stream_or_default(call->function, (CUstream)stream);
 }
 
 static void note_queued(const struct call *call, uint64_t step)

@@ -91,7 +91,7 @@ void repairs_send(struct mirror *mirror, struct exchange *exchange)
 
 static void apply_repair(struct mirror *mirror, const struct repair *repair, uintptr_t *conflict)
 {
-    uintptr_t block = repair->address - (repair->address % BLOCK_BYTES);
+    uintptr_t block = block_of(repair->address);
     SCOPED_READING(&mirror->lock);
     SCOPED_LOCK(mirror_lock_for(mirror, block));
     struct region region = mirror_next_locked(mirror, repair->address);

@@ -2,6 +2,7 @@
 
 #include "common/caller_state.h"
 #include "common/quick_clock.h"
+#include "forwarder/api/default_stream.h"
 #include "forwarder/api/facts.h"
 #include "forwarder/codec/calls.h"
 #include "forwarder/core/backend.h"
@@ -94,10 +95,7 @@ static CUstream stream_of(uint32_t function, const void *arguments)
     const CUlaunchConfig *config = (void *)argument_value(facts->launch_config, arguments);
     CUstream stream =
         config ? PEEK(config).hStream : (CUstream)argument_value(facts->stream, arguments);
-    if (stream) {
-        return stream;
-    }
-    return function_table[function].per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return stream_or_default(function, stream);
 }
 
 static int finish_timing(const void *route, void *call)

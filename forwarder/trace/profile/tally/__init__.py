@@ -25,7 +25,7 @@ from cupatch.forwarder.trace.calls import Call
 from cupatch.forwarder.trace.framing import RECORD, WORD_BYTES
 from cupatch.forwarder.trace.profile_data import HAS_CONTEXT
 from cupatch.forwarder.trace.reader import Chunk, TraceFile
-from cupatch.installed import installed_file
+from cupatch.native_library import load_library
 
 _LIBRARY = "lib/libcupatch-tally.so"
 _MIN_TINY_RUN = 8
@@ -118,16 +118,21 @@ _PROTOTYPES = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(installed_file(_LIBRARY))
-    for name, (result, *parameters) in _PROTOTYPES.items():
-        function = getattr(loaded, f"cupatch_tally_{name}")
-        function.restype, function.argtypes = result, parameters
-    return loaded
+    return load_library(_LIBRARY, "cupatch_tally_", _PROTOTYPES)
 
 
 def _need_memory(has_had_it: object) -> None:
     if not has_had_it:
         raise MemoryError
+
+
+def _launch_flags(file: TraceFile) -> bytes:
+    """A byte for each number that a record can hold. The file's table may list any other."""
+    flags = bytearray(HAS_CONTEXT)
+    for number, function in file.process.functions.items():
+        if function.launches_kernel and number in range(HAS_CONTEXT):
+            flags[number] = True
+    return bytes(flags)
 
 
 class Tally:
@@ -146,8 +151,7 @@ class Tally:
         self._file, self._new_site, self._decode = file, new_site, decode
         self._native = _library().cupatch_tally_new()
         _need_memory(self._native)
-        launching = {n for n, each in file.process.functions.items() if each.launches_kernel}
-        self._launches = bytes(number in launching for number in range(HAS_CONTEXT))
+        self._launches = _launch_flags(file)
         self._limit = _EARLIEST
 
     def __enter__(self) -> Tally:

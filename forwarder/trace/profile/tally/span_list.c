@@ -11,12 +11,11 @@ static int by_thread(const void *a, const void *b)
 
 struct span_list *span_list_of(struct span_lists *lists, uint32_t thread)
 {
-    /* Marks a list that has just been added. */
-    static struct span_list unchained;
-    struct span_list wanted = {.thread = thread, .next = &unchained};
+    struct span_list wanted = {.thread = thread};
     struct span_list *list =
         tree_find_or_add(&lists->by_thread, &wanted, sizeof(wanted), by_thread);
-    if (list && list->next == &unchained) {
+    if (list && !list->is_chained) {
+        list->is_chained = true;
         list->next = lists->first;
         lists->first = list;
     }

@@ -34,6 +34,7 @@ struct span_list {
     size_t count;
     size_t capacity;
     bool is_in_order_of_calls;
+    bool is_chained;
     struct span_list *next;
 };
 
