@@ -42,7 +42,7 @@ static void observe_call(void *user, int domain, uint32_t id, const struct api_c
 {
     (void)user, (void)id;
     if (domain == DRIVER_DOMAIN && call->site == ON_ENTRY && threads_label.thread) {
-        work_records_expect(call->correlation, threads_label);
+        work_labels_add(call->correlation, threads_label);
     }
 }
 
@@ -159,7 +159,10 @@ CUresult gpu_activity_start(int driver_version, char *reason, size_t size)
     if (atomic_flag_test_and_set(&has_been_asked)) {
         snprintf(reason, size, "CUPTI cannot be started twice");
     } else if (cupti_library_load(driver_version, reason, size)) {
-        if (cupti_library_watch(make_way)) {
+        work_records_init();
+        if (!work_labels_init()) {
+            snprintf(reason, size, "there is no memory for CUPTI's records");
+        } else if (cupti_library_watch(make_way)) {
             subscribe(reason, size);
         } else {
             snprintf(reason, size, "the program could not have had CUPTI back");

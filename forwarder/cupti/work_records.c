@@ -5,13 +5,8 @@
 
 #include <search.h>
 
-/* Work is lost if so many later calls come before its record, or so many bytes are not taken. */
-enum { MAX_EXPECTED = 1 << 17, MAX_WAITING_BYTES = 256 << 20 };
-
-struct expected_call {
-    uint32_t correlation;
-    struct work_label label;
-};
+/* Work is lost if so many bytes are not taken. */
+enum { MAX_WAITING_BYTES = 256 << 20 };
 
 struct kernel_name {
     const char *text;
@@ -20,63 +15,16 @@ struct kernel_name {
 
 static struct {
     pthread_mutex_t lock;
-    /* A ring of the latest calls, in the order of their numbers. */
-    struct expected_call *expected;
-    size_t expected_count;
     void *names;
     uint32_t name_count;
     struct buffer waiting;
     uint64_t lost;
 } records = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static struct expected_call *expected_at(size_t index)
-{
-    return &records.expected[index % MAX_EXPECTED];
-}
-
-static size_t oldest_expected(void)
-{
-    return records.expected_count - smaller(records.expected_count, MAX_EXPECTED);
-}
-
-/* The numbers wrap round. */
-static bool is_after(uint32_t a, uint32_t b)
-{
-    return (int32_t)(a - b) > 0;
-}
-
-void work_records_expect(uint32_t correlation, struct work_label label)
+void work_records_init(void)
 {
     SCOPED_LOCK(&records.lock);
-    if (!records.expected) {
-        buffer_init(&records.waiting);
-        records.expected = calloc(MAX_EXPECTED, sizeof(*records.expected));
-        if (!records.expected) {
-            return;
-        }
-    }
-    /* Another thread's later call may have got here first. */
-    size_t place = records.expected_count++;
-    for (; place > oldest_expected() && is_after(expected_at(place - 1)->correlation, correlation);
-         place--) {
-        *expected_at(place) = *expected_at(place - 1);
-    }
-    *expected_at(place) = (struct expected_call){correlation, label};
-}
-
-static const struct work_label *label_of(uint32_t correlation)
-{
-    size_t low = oldest_expected();
-    for (size_t high = records.expected_count; low < high;) {
-        size_t middle = low + ((high - low) / 2);
-        if (is_after(correlation, expected_at(middle)->correlation)) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    bool is_found = low < records.expected_count && expected_at(low)->correlation == correlation;
-    return is_found ? &expected_at(low)->label : NULL;
+    buffer_init(&records.waiting);
 }
 
 static bool append(const struct work_record *record, const char *text)
@@ -138,13 +86,12 @@ void work_records_add(const struct activity *activity)
     default:
         return;
     }
+    record.label = work_labels_find(correlation);
     SCOPED_LOCK(&records.lock);
-    const struct work_label *label = label_of(correlation);
-    if (!label || record.start <= 0 || record.end < record.start) {
+    if (!record.label.thread || record.start <= 0 || record.end < record.start) {
         records.lost++;
         return;
     }
-    record.label = *label;
     if (record.kind == WORK_KERNEL && activity->kernel.name) {
         record.name = number_of(activity->kernel.name);
     }

@@ -5,14 +5,7 @@
 #define CUPATCH_WORK_RECORDS_H
 
 #include "forwarder/cupti/cupti_interface.h"
-
-/* Which call of the profile some work belongs to. A thread of zero is no call. */
-struct work_label {
-    int64_t call_start;
-    uint64_t stream;
-    uint32_t thread;
-    uint32_t reserved;
-};
+#include "forwarder/cupti/work_labels.h"
 
 enum work_kind { WORK_KERNEL, WORK_COPY, WORK_FILL, WORK_NAME };
 
@@ -30,8 +23,7 @@ struct work_record {
     uint32_t kind;
 };
 
-/* CUPTI has given a call this number, and gives it to the records of its work too. */
-void work_records_expect(uint32_t correlation, struct work_label label);
+void work_records_init(void);
 void work_records_add(const struct activity *activity);
 void work_records_count_lost(size_t count);
 

@@ -76,6 +76,7 @@ void *tap_entry_for(const struct route *route)
         return NULL;
     }
     tap_bound_routes[route->function] = route;
+    profile_note_first_call(route->function);
     if (route->function >= DESCRIBED_FUNCTION_COUNT || !tap_table[route->function].entry) {
         return recorder_is_on || trace_wants(route->function) ? tap_enter_unknown : NULL;
     }

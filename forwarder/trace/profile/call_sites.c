@@ -42,7 +42,7 @@ AFTER_FORK_IN_CHILD(reset_in_child);
 
 /* Several threads may do this at once. If one waited for another, it might be holding the loader's
  * lock, which the other needs. */
-static void initialise(void)
+static __attribute__((cold)) void initialise(void)
 {
     python_frames_init();
     const char *path = setting("NVTX_INJECTION64_PATH");
@@ -78,7 +78,8 @@ static uint32_t range_node(const struct route *route, uint32_t root, const struc
 static uint32_t ranges_node(const struct route *route, uint32_t root,
                             const struct thread_ranges *ranges)
 {
-    return range_node(route, root, ranges ? ranges->innermost : NULL);
+    const struct open_range *innermost = ranges ? ranges->innermost : NULL;
+    return innermost ? range_node(route, root, innermost) : root;
 }
 
 /* Before any work, a thread that allocates or waits is the best guess. */
@@ -94,12 +95,12 @@ static void note_python_thread(struct python_thread thread)
 static uint32_t inherited_node(const struct route *route, uintptr_t thread)
 {
     struct python_stack stack;
-    python_frames_walk(thread, &sites.trail, &stack);
+    python_frames_walk_other(thread, &sites.trail, &stack);
     if (python_stacks_equal(&stack, &sites.inherited)) {
         return sites.inherited_node;
     }
     uint32_t node = python_frames_node(route, 0, &stack);
-    python_frames_walk(thread, &sites.trail, &sites.inherited);
+    python_frames_walk_other(thread, &sites.trail, &sites.inherited);
     if (!python_stacks_equal(&stack, &sites.inherited)) {
         sites.inherited.count = 0;
         node = 0;
@@ -108,7 +109,7 @@ static uint32_t inherited_node(const struct route *route, uintptr_t thread)
     return node;
 }
 
-static struct trace_context inherit(const struct route *route)
+static __attribute__((noinline)) struct trace_context inherit(const struct route *route)
 {
     SCOPED_LOCK(&sites.lock);
     for (size_t i = 0; i < ARRAY_LENGTH(sites.recent); i++) {
@@ -131,7 +132,7 @@ struct trace_context call_site_of_thread(const struct route *route, bool starts_
     struct python_thread own = {pthread_self(), python_frames_thread(),
                                 ranges_of_thread ? ranges_of_thread() : NULL, starts_work};
     struct python_stack python;
-    python_frames_walk(own.state, NULL, &python);
+    python_frames_walk_own(own.state, &python);
     /* The first thread is no helper, though it has no frames once the script is over. */
     is_helper = is_helper || (python.count == 0 && python_frames_interpreter() &&
                               getpid() != syscall(SYS_gettid));
@@ -147,7 +148,9 @@ struct trace_context call_site_of_thread(const struct route *route, bool starts_
         note_python_thread(own);
     }
     context.stack = python_frames_node(route, context.stack, &python);
-    context.stack = native_frames_node(route, context.stack, &native);
+    if (native.count > 0) {
+        context.stack = native_frames_node(route, context.stack, &native);
+    }
     context.range = ranges_node(route, context.range, own.ranges);
     return context;
 }

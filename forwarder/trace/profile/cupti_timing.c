@@ -207,6 +207,11 @@ static void start(const struct route *route)
     }
 }
 
+bool cupti_timing_is_running(void)
+{
+    return timing.stage == ON && (timing.is_remote || !gpu_activity_has_stopped());
+}
+
 bool cupti_timing_is_on(const struct route *route)
 {
     /* Other threads use events meanwhile. One that waited might be holding the loader's lock. */
@@ -214,7 +219,7 @@ bool cupti_timing_is_on(const struct route *route)
         atomic_compare_exchange_strong(&timing.stage, &(enum stage){UNTRIED}, STARTING)) {
         start(route);
     }
-    if (timing.stage == ON && !timing.is_remote && gpu_activity_has_stopped()) {
+    if (timing.stage == ON && !cupti_timing_is_running()) {
         collect(TAKE_DELIVERED);
     }
     return timing.stage == ON;
@@ -226,21 +231,23 @@ void cupti_timing_begin(int64_t call_start, CUstream stream)
     timing.label(thread_id, (uint64_t)call_start, (uintptr_t)stream);
 }
 
-void cupti_timing_end(void)
+bool cupti_timing_end(void)
 {
     /* It would cost another message in a worker, where the next work has a label of its own. */
     if (!timing.is_remote) {
         timing.label(0, 0, 0);
     }
-    timing.has_unfinished_work = true;
-    if (++timing.uncollected_calls == MAX_UNCOLLECTED_CALLS) {
-        collect(TAKE_FINISHED);
+    bool is_many = ++timing.uncollected_calls >= MAX_UNCOLLECTED_CALLS;
+    if (!timing.has_unfinished_work) {
+        timing.has_unfinished_work = true;
     }
+    return is_many;
 }
 
 void cupti_timing_collect(void)
 {
-    if (timing.stage == ON && timing.has_unfinished_work && now_ns() >= timing.next_collection) {
+    if (timing.stage == ON && timing.has_unfinished_work &&
+        (timing.uncollected_calls >= MAX_UNCOLLECTED_CALLS || now_ns() >= timing.next_collection)) {
         collect(TAKE_FINISHED);
     }
 }

@@ -15,10 +15,13 @@
 /* The first call starts CUPTI. If it is of no use, or once the program has taken it, the profile
  * is told why. */
 bool cupti_timing_is_on(const struct route *route);
+/* The same, but it changes nothing, and so is false until that function has been called. */
+bool cupti_timing_is_running(void);
 
-/* Around a call that starts work. */
+/* Around a call that starts work. The second returns whether it is time to collect, though the
+ * program has not waited. */
 void cupti_timing_begin(int64_t call_start, CUstream stream);
-void cupti_timing_end(void);
+bool cupti_timing_end(void);
 
 /* After a wait. It writes the spans that are over, unless it has done so lately. */
 void cupti_timing_collect(void);

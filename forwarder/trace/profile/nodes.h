@@ -19,6 +19,14 @@ static inline uint64_t hash_add(uint64_t hash, uint64_t word)
     return hash ^ hash >> 32;
 }
 
+/* Two words for one multiplication, whose halves are folded together. */
+static inline uint64_t hash_add_pair(uint64_t hash, uint64_t first, uint64_t second)
+{
+    __uint128_t product =
+        (__uint128_t)(hash ^ first ^ 0x9e3779b97f4a7c15U) * (second ^ 0xd6e8feb86659fd93U);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 static inline uint64_t node_key(enum profile_entry_kind kind, uint32_t parent, uint64_t identity)
 {
     return hash_add(hash_add(0, (uint64_t)kind << 32 | parent), identity);

@@ -32,16 +32,49 @@ struct profiled_call {
 
 bool profile_is_on;
 
+/* What the tables say of each function, in one byte, since every call of a profile reads it. */
+enum trait { STARTS_WORK = 1, HAS_CONTEXT = 2, ENDS_CONTEXT = 4, FINISHES_WORK = 8 };
+static uint8_t traits[DESCRIBED_FUNCTION_COUNT];
+
 static bool wants_native_frames;
+/* Until it is set, the driver need not be asked whether a launch is being captured. */
+static atomic_bool may_have_captured;
 /* A call that comes meanwhile is a signal handler's (core/signal_handlers.h), and is only traced.
  */
 static THREAD_LOCAL bool is_in_profiler;
 
+static uint8_t traits_of(uint32_t function)
+{
+    const struct function_facts *facts = &function_facts[function];
+    enum function_category category = function_table[function].category;
+    unsigned int effects = call_table[function].effects;
+    bool starts_work = category == CATEGORY_COPY || tap_table[function].kernel_offset >= 0 ||
+                       effects & EFFECT_RUNS_GRAPH;
+    bool is_wait = category == CATEGORY_SYNC && !(effects & EFFECT_POLLS);
+    bool has_context =
+        starts_work || is_wait || facts->frees.kind != MEMORY_NONE ||
+        (facts->allocates.kind != MEMORY_NONE && facts->allocates.kind != MEMORY_GLOBAL);
+    return (starts_work ? STARTS_WORK : 0) | (has_context ? HAS_CONTEXT : 0) |
+           (effects & EFFECT_ENDS_CONTEXT ? ENDS_CONTEXT : 0) |
+           (effects & EFFECT_SHOWS_DEVICE_WRITES ? FINISHES_WORK : 0);
+}
+
 void profile_init(bool has_native_frames)
 {
+    for (uint32_t function = 0; function < DESCRIBED_FUNCTION_COUNT; function++) {
+        traits[function] = traits_of(function);
+    }
     wants_native_frames = has_native_frames;
     writer_make_profile();
     profile_is_on = true;
+}
+
+void profile_note_first_call(uint32_t function)
+{
+    if (function >= DESCRIBED_FUNCTION_COUNT ||
+        call_table[function].effects & EFFECT_BEGINS_CAPTURE) {
+        may_have_captured = true;
+    }
 }
 
 void profile_leave_out_context_queries(void)
@@ -69,26 +102,6 @@ static void run_guarded(stack_work *work, const struct route *route, struct prof
     mark_for_handlers(&is_in_profiler, false);
 }
 
-static bool starts_work(uint32_t function)
-{
-    return function_table[function].category == CATEGORY_COPY ||
-           tap_table[function].kernel_offset >= 0 ||
-           call_table[function].effects & EFFECT_RUNS_GRAPH;
-}
-
-static bool is_wait(uint32_t function)
-{
-    return function_table[function].category == CATEGORY_SYNC &&
-           !(call_table[function].effects & EFFECT_POLLS);
-}
-
-static bool has_context(uint32_t function)
-{
-    const struct function_facts *facts = &function_facts[function];
-    return starts_work(function) || is_wait(function) || facts->frees.kind != MEMORY_NONE ||
-           (facts->allocates.kind != MEMORY_NONE && facts->allocates.kind != MEMORY_GLOBAL);
-}
-
 static CUstream stream_of(uint32_t function, const void *arguments)
 {
     const struct function_facts *facts = &function_facts[function];
@@ -113,21 +126,19 @@ static void finish_at_exit(void)
     }
 }
 
-static void begin_work(const struct route *route, struct profiled_call *call)
+static __attribute__((noinline)) void begin_any_work(const struct route *route,
+                                                     struct profiled_call *call)
 {
     static atomic_flag watches_exit = ATOMIC_FLAG_INIT;
     CUstreamCaptureStatus status;
-    call->stream = stream_of(route->function, call->arguments);
     unseen_calls_follow(route);
     bool can_be_timed = DRIVER_CALL(cuStreamIsCapturing, call->stream, &status) == CUDA_SUCCESS;
     /* Before any graph is made, so that CUPTI knows them all. */
     bool has_cupti = can_be_timed && cupti_timing_is_on(route);
-    if (can_be_timed && status != CU_STREAM_CAPTURE_STATUS_NONE) {
-        return;
-    }
-    call->context.flags |= CONTEXT_STARTS_WORK;
-    call->is_labelled = has_cupti;
-    if (can_be_timed && !has_cupti) {
+    bool is_captured = can_be_timed && status != CU_STREAM_CAPTURE_STATUS_NONE;
+    call->context.flags |= is_captured ? 0 : CONTEXT_STARTS_WORK;
+    call->is_labelled = has_cupti && !is_captured;
+    if (can_be_timed && !is_captured && !has_cupti) {
         event_timing_begin(&call->work, call->stream);
     }
     /* Only now, so that it runs before the handlers with which CUPTI and the driver shut down. */
@@ -136,11 +147,22 @@ static void begin_work(const struct route *route, struct profiled_call *call)
     }
 }
 
+static void begin_work(const struct route *route, struct profiled_call *call)
+{
+    call->stream = stream_of(route->function, call->arguments);
+    if (!may_have_captured && cupti_timing_is_running()) {
+        call->context.flags |= CONTEXT_STARTS_WORK;
+        call->is_labelled = true;
+    } else {
+        begin_any_work(route, call);
+    }
+}
+
 static int before_call(const void *subject, void *argument)
 {
     const struct route *route = subject;
     struct profiled_call *call = argument;
-    bool is_work = starts_work(route->function);
+    bool is_work = traits[route->function] & STARTS_WORK;
     call->context = call_site_of_thread(route, is_work, wants_native_frames);
     if (is_work) {
         begin_work(route, call);
@@ -160,11 +182,8 @@ static int after_call(const void *subject, void *argument)
     CUfunction kernel =
         kernel_offset >= 0 ? slot_get((const char *)call->arguments + kernel_offset) : NULL;
     event_timing_end(&call->work, call->result == CUDA_SUCCESS, call->start, kernel);
-    if (call->is_labelled) {
-        cupti_timing_end();
-    }
-    if (call_table[route->function].effects & EFFECT_SHOWS_DEVICE_WRITES) {
-        cupti_timing_collect();
+    cupti_timing_collect();
+    if (traits[route->function] & FINISHES_WORK) {
         event_timing_collect();
     }
     return 0;
@@ -178,7 +197,7 @@ static int note_round_trips(const void *subject, void *argument)
     struct round_trips_entry entry = {call->start, quick_clock_ns() - call->start,
                                       call->context.stack, (uint16_t)route->function,
                                       (uint16_t)smaller(call->round_trips, UINT16_MAX)};
-    if (!has_context(route->function)) {
+    if (!(traits[route->function] & HAS_CONTEXT)) {
         entry.stack = call_site_of_thread(route, false, wants_native_frames).stack;
     }
     writer_entry(ENTRY_ROUND_TRIPS, (uint32_t)syscall(SYS_gettid), &entry, sizeof(entry));
@@ -190,10 +209,10 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
     if (is_interrupted()) {
         return trace_call(route, arguments, next);
     }
-    if (call_table[route->function].effects & EFFECT_ENDS_CONTEXT) {
+    if (traits[route->function] & ENDS_CONTEXT) {
         run_guarded(finish_timing, route, NULL);
     }
-    bool is_in_context = has_context(route->function);
+    bool is_in_context = traits[route->function] & HAS_CONTEXT;
     if (!(is_in_context || backend_of(route)) || !trace_wants(route->function)) {
         return trace_call(route, arguments, next);
     }
@@ -212,7 +231,9 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
         backend_round_trips = earlier_round_trips;
         run_guarded(note_round_trips, route, &call);
     }
-    if (is_in_context) {
+    bool has_many_uncollected = call.is_labelled && cupti_timing_end();
+    if (has_many_uncollected || call.work.context ||
+        (is_in_context && traits[route->function] & FINISHES_WORK)) {
         run_guarded(after_call, route, &call);
     }
     return call.result;

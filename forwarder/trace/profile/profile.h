@@ -22,6 +22,9 @@ extern bool profile_is_on;
 /* Before the trace is started. With `has_native_frames`, Python's threads get those too. */
 void profile_init(bool has_native_frames);
 
+/* As a function's route is bound, and so before any call of it, whoever makes that. */
+void profile_note_first_call(uint32_t function);
+
 /* After it is started. PyTorch asks about its context a dozen times for each launch, and to trace
  * that would cost more than the launch's stack. */
 void profile_leave_out_context_queries(void);

@@ -55,7 +55,7 @@ enum {
 };
 
 enum { MAX_CHARACTERS = 4096, MAX_LINE_TABLE_BYTES = 1 << 24, HASHED_WORDS = 8 };
-enum { MAX_TRAIL_GAP = 432 };
+enum { MAX_TRAIL_GAP = 432, MAX_STEPS = 2 * MAX_PYTHON_FRAMES };
 
 static struct {
     const struct layout *_Atomic layout; /* set last */
@@ -126,8 +126,8 @@ static bool fetch_along(struct python_trail *trail, size_t *steps, void *destina
                         uintptr_t source, size_t size)
 {
     size_t step = (*steps)++;
-    if (!trail || step >= MAX_TRAIL_STEPS) {
-        return fetch(!trail, destination, source, size);
+    if (step >= MAX_TRAIL_STEPS) {
+        return fetch(false, destination, source, size);
     }
     struct iovec *place = &trail->places[step];
     if (step < trail->fetched && place->iov_base == (void *)source && place->iov_len == size) {
@@ -183,20 +183,46 @@ static void fetch_trail(struct python_trail *trail)
     }
 }
 
-void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack)
+static void add_frame(struct python_stack *stack, const struct layout *layout, const char *head)
+{
+    if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
+        stack->frames[stack->count++] =
+            (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
+                                  word_at(head, FRAME_INSTRUCTION)};
+    }
+}
+
+void python_frames_walk_own(uintptr_t thread, struct python_stack *stack)
+{
+    stack->is_own = true;
+    stack->count = 0;
+    if (!thread) {
+        return;
+    }
+    const struct layout layout = *python.layout;
+    uintptr_t frame = fetch_word(true, thread, layout.current_frame);
+    frame = layout.in_c_frame >= 0 ? fetch_word(true, frame, (size_t)layout.in_c_frame) : frame;
+    /* A signal handler may have interrupted the interpreter as it links a frame. */
+    for (size_t steps = 0; frame && steps < MAX_STEPS && stack->count < MAX_PYTHON_FRAMES;
+         steps++) {
+        add_frame(stack, &layout, (const char *)frame);
+        frame = word_at((const char *)frame, layout.previous);
+    }
+}
+
+void python_frames_walk_other(uintptr_t thread, struct python_trail *trail,
+                              struct python_stack *stack)
 {
     _Static_assert(sizeof(trail->bytes) >=
                        (size_t)MAX_TRAIL_STEPS * (FRAME_HEAD_BYTES + MAX_TRAIL_GAP),
                    "each step adds a frame's head and a gap at most");
     const struct layout *layout = python.layout;
-    stack->is_own = !trail;
+    stack->is_own = false;
     stack->count = 0;
     if (!thread) {
         return;
     }
-    if (trail) {
-        fetch_trail(trail);
-    }
+    fetch_trail(trail);
     size_t steps = 0;
     uintptr_t frame;
     if (!fetch_along(trail, &steps, &frame, thread + layout->current_frame, sizeof(frame)) ||
@@ -206,13 +232,9 @@ void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct pyt
     }
     char head[FRAME_HEAD_BYTES];
     /* The steps are counted, since frames that have gone may form a cycle. */
-    while (steps < (size_t)2 * MAX_PYTHON_FRAMES && stack->count < MAX_PYTHON_FRAMES &&
+    while (steps < MAX_STEPS && stack->count < MAX_PYTHON_FRAMES &&
            fetch_along(trail, &steps, head, frame, sizeof(head))) {
-        if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
-            stack->frames[stack->count++] =
-                (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
-                                      word_at(head, FRAME_INSTRUCTION)};
-        }
+        add_frame(stack, layout, head);
         frame = word_at(head, layout->previous);
     }
 }
@@ -354,8 +376,8 @@ static uint64_t identity_of(bool is_own, const char *code, struct python_frame f
     return hash;
 }
 
-static uint32_t frame_node(const struct route *route, uint32_t parent, bool is_own,
-                           struct python_frame frame)
+static __attribute__((noinline)) uint32_t frame_node(const struct route *route, uint32_t parent,
+                                                     bool is_own, struct python_frame frame)
 {
     char code[MAX_CODE_HEAD_BYTES];
     if (fetch_word(is_own, frame.code, OBJECT_TYPE) != python.code_type ||
@@ -381,14 +403,19 @@ static uint32_t frame_node(const struct route *route, uint32_t parent, bool is_o
 /* To look each frame up in turn takes longer than a launch, since each misses the cache. */
 static uint64_t key_of_own_stack(uint32_t parent, const struct python_stack *stack)
 {
-    uint64_t sum = 0;
+    bool numbers_its_code = python.layout->numbers_its_code;
+    uint64_t hash = 0;
     for (size_t i = 0; i < stack->count; i++) {
         struct python_frame frame = stack->frames[i];
-        if (fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
-            sum += hash_add(identity_of(true, (const char *)frame.code, frame), i);
+        if (numbers_its_code) {
+            /* The instruction's address implies the code's. */
+            hash =
+                hash_add_pair(hash, frame.instruction, fetch_word(true, frame.code, CODE_COUNTS));
+        } else if (fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
+            hash = hash_add(hash, identity_of(true, (const char *)frame.code, frame));
         }
     }
-    return node_key(ENTRY_PYTHON_FRAME, parent, sum);
+    return node_key(ENTRY_PYTHON_FRAME, parent, hash);
 }
 
 uint32_t python_frames_node(const struct route *route, uint32_t parent,

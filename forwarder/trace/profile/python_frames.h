@@ -44,8 +44,9 @@ uintptr_t python_frames_interpreter(void);
 
 /* The calling thread's PyThreadState, or zero. */
 uintptr_t python_frames_thread(void);
-/* The trail is NULL for the calling thread's own frames. */
-void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack);
+void python_frames_walk_own(uintptr_t thread, struct python_stack *stack);
+void python_frames_walk_other(uintptr_t thread, struct python_trail *trail,
+                              struct python_stack *stack);
 bool python_stacks_equal(const struct python_stack *a, const struct python_stack *b);
 
 /* The node (nodes.h) of the stack's innermost frame, with its outermost below `parent`. */
