@@ -34,6 +34,10 @@ function(add_part name kind)
         target_link_options(${target} PRIVATE --target=${architecture}-${zig_system}
             $<$<CONFIG:Release>:-s>)
     endif()
+    if(architecture STREQUAL "x86_64")
+        # Otherwise a prefetch for writing only reads. Processors that lack it ignore it.
+        target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:C>:-mprfchw>)
+    endif()
     if(NOT architecture STREQUAL CUPATCH_ARCHITECTURE)
         set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
     endif()

@@ -2,6 +2,8 @@
 
 #include "common/util.h"
 
+#include <sched.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 enum { MAX_CALLS = 1 << 17, PREFETCHED_CALLS = 4 };
@@ -12,12 +14,24 @@ struct labelled_call {
 };
 
 static struct {
-    pthread_mutex_t lock;
+    atomic_bool is_locked;
     /* A ring of the latest calls, in the order of their numbers. */
     struct labelled_call *ring;
     size_t count;
     size_t last_found;
-} calls = {.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
+} calls;
+
+static void lock(void)
+{
+    while (atomic_exchange_explicit(&calls.is_locked, true, memory_order_acquire)) {
+        sched_yield();
+    }
+}
+
+static void unlock(void)
+{
+    atomic_store_explicit(&calls.is_locked, false, memory_order_release);
+}
 
 bool work_labels_init(void)
 {
@@ -45,7 +59,7 @@ static bool is_after(uint32_t a, uint32_t b)
 
 void work_labels_add(uint32_t correlation, struct work_label label)
 {
-    SCOPED_LOCK(&calls.lock);
+    lock();
     /* Another thread's later call may have got here first. */
     size_t place = calls.count++;
     for (; place > oldest_call() && is_after(call_at(place - 1)->correlation, correlation);
@@ -54,6 +68,7 @@ void work_labels_add(uint32_t correlation, struct work_label label)
     }
     *call_at(place) = (struct labelled_call){correlation, label};
     __builtin_prefetch(call_at(calls.count + PREFETCHED_CALLS), 1);
+    unlock();
 }
 
 static bool is_at(size_t index, uint32_t correlation)
@@ -78,10 +93,13 @@ static size_t search(uint32_t correlation)
 
 struct work_label work_labels_find(uint32_t correlation)
 {
-    SCOPED_LOCK(&calls.lock);
+    lock();
     /* Records mostly come in the order of their calls, and a graph has many. */
     size_t index = calls.last_found + !is_at(calls.last_found, correlation);
     index = is_at(index, correlation) ? index : search(correlation);
     calls.last_found = index;
-    return is_at(index, correlation) ? call_at(index)->label : (struct work_label){0};
+    struct work_label label =
+        is_at(index, correlation) ? call_at(index)->label : (struct work_label){0};
+    unlock();
+    return label;
 }

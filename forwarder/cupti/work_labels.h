@@ -1,8 +1,8 @@
 /* Remembers which of the profile's calls CUPTI has given each correlation number (gpu_activity.h).
  *
- * Every launch adds one, while a thread of CUPTI's may be looking a thousand up. So this has a lock
- * of its own, which nobody holds for long: a launch that had to sleep on it would lose more time
- * than all the rest of profiling takes. */
+ * Every launch adds one, while a thread of CUPTI's may be looking a thousand up. So this has a spin
+ * lock of its own, which nobody holds for long: a launch that had to sleep on a mutex would lose
+ * more time than all the rest of profiling takes. */
 #ifndef CUPATCH_WORK_LABELS_H
 #define CUPATCH_WORK_LABELS_H
 

@@ -62,7 +62,7 @@ WIDE size_t wide_lines_find(const char *content, char *twin, struct block_differ
         partial_lines |= is_partial << line;
         flips = _mm512_add_epi64(flips, now ^ before);
         /* The memory for a message is seldom in the cache, since it is kept for resending. */
-        __builtin_prefetch((const void *)((uintptr_t)next + BLOCK_BYTES), 1, 2);
+        __builtin_prefetch((const void *)((uintptr_t)next + BLOCK_BYTES), 0, 2);
         memcpy(next, &mask, sizeof(mask));
         next += is_partial * sizeof(mask);
         _mm512_storeu_si512(next, now);

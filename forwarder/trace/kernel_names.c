@@ -15,6 +15,12 @@ void kernel_names_observe(uint32_t function, const void *arguments)
     }
 }
 
+void kernel_name_prefetch(CUfunction handle)
+{
+    const struct kernel *kernel = kernel_registry_find(handle);
+    __builtin_prefetch(kernel ? kernel->name : NULL);
+}
+
 uint32_t kernel_name_before_launch(CUfunction handle, bool *is_current)
 {
     const struct kernel *kernel = kernel_registry_find(handle);

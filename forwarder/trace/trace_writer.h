@@ -81,13 +81,15 @@ static inline bool writer_try_to_reserve(size_t size)
 
 static inline void writer_shorten(struct trace_record *record, uint16_t words)
 {
-    enum { PREFETCH_BYTES = 256 };
+    enum { PREFETCH_BYTES = 256, LINE_BYTES = 64 };
     char *next = (char *)record + ((size_t)words * TRACE_WORD_BYTES);
     __atomic_store_n(&record->words, words, __ATOMIC_RELEASE);
     writer_cursor.chunk.next = next;
     /* Calls are too far apart for the processor to see a stream, and the driver's next atomic
      * operation would wait for the miss. */
     __builtin_prefetch(next + PREFETCH_BYTES, 1);
+    /* A launch takes up to two lines. */
+    __builtin_prefetch(next + PREFETCH_BYTES - LINE_BYTES, 1);
 }
 
 static inline void writer_end_reserved(struct trace_record *record, int64_t end,

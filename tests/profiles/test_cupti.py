@@ -74,6 +74,26 @@ framework.tiny()
     assert -1e9 < min(delays) <= max(delays) < 300e9
 
 
+def test_a_program_that_never_waits_loses_no_record(with_cupti):
+    report = with_cupti("\n[framework.work(1) for _ in range(140_000)]").report()
+    assert report["kernels"] == [{"name": "work", "launches": 140_001, "gpu_ns": 140_000_000}]
+
+
+@pytest.mark.parametrize("env", [{}, {"CUPATCH_TRACE_ONLY": "cuLaunchKernel"}])
+def test_a_known_line_starts_no_work_while_it_is_captured(env, with_cupti):
+    text = """
+stream = c_void_p()
+cuda.cuStreamCreate(byref(stream), 1)
+for step in range(4):
+    step == 2 and cuda.cuStreamBeginCapture_v2(stream, 0)
+    framework.work_in(stream, 5)
+    step == 2 and cuda.cuStreamEndCapture(stream, byref(c_void_p()))
+"""
+    done = with_cupti(text, env=env)
+    assert times(done) == [5, 5, None, 5]
+    assert done.report()["untimed_calls"] == 0
+
+
 def test_losses_are_counted(with_cupti):
     text = """
 framework.tiny(), framework.work(5), cuda.cuCtxSynchronize()

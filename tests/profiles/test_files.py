@@ -123,7 +123,8 @@ def test_cut_or_damaged(stored, data):
 
 @pytest.mark.parametrize(("options", "count"), [([], 0), (["--all-calls"], 3)])
 def test_queries_about_the_context_are_traced_on_request(options, count, profile):
-    profiled = profile("\nfor _ in range(3): cuda.cuCtxGetDevice(byref(c_int()))", *options)
+    queries = "cuda.cuCtxGetDevice(byref(c_int())), cuda.cuCtxGetCurrent(byref(c_void_p()))"
+    profiled = profile(f"\nfor _ in range(3): {queries}", *options)
     functions = [call.function for call in cupatch.read_trace(*profiled.files)]
-    assert functions.count("cuCtxGetDevice") == count
+    assert functions.count("cuCtxGetDevice") == functions.count("cuCtxGetCurrent") == count
     assert "cuLaunchKernel" in functions

@@ -50,9 +50,15 @@ def places(call):
     return [(frame.function, frame.line) for frame in call.stack]
 
 
+@pytest.fixture(params=["events", "cupti"])
+def timing(request, stand_in):
+    """With CUPTI, a launch from a known line takes a shorter way."""
+    return {"CUPATCH_CUPTI": stand_in} if request.param == "cupti" else {}
+
+
 @pytest.mark.parametrize("python", PYTHONS)
-def test_python_frames_are_those_that_python_sees(python, profile):
-    done = profile(SHAPES, python=python)
+def test_python_frames_are_those_that_python_sees(python, timing, profile):
+    done = profile(SHAPES, python=python, env=timing)
     stacks = [[[f.function, f.file, f.line] for f in call.stack] for call in done.launches()]
     assert len(stacks) == 114
     assert stacks == [json.loads(line) for line in done.stdout.splitlines()]
@@ -78,6 +84,26 @@ train()
         (outer, ("backward",)),
     ]
     assert all(call.thread != call.pid for call in launches)
+
+
+def test_threads_that_take_turns_at_known_lines_keep_their_helpers_and_ranges(timing, profile):
+    text = """
+from concurrent.futures import ThreadPoolExecutor
+def step(name):
+    framework.range_push(name), framework.work(1), framework.work(1)
+    framework.backward(1, None), framework.range_pop()
+other = ThreadPoolExecutor(1, initializer=framework.start)
+for name in b"a", b"b", b"a":
+    step(name)
+    other.submit(step, name.upper()).result()
+"""
+    launches = [call for call in profile(text, env=timing).launches() if call.ranges]
+    found = [(call.ranges, call.stack[-2].function, call.stack[-1].line) for call in launches]
+    assert found == [
+        ((name,), "<module>" if name.islower() else "_WorkItem.run", line)
+        for name in "aAbBaA"
+        for line in (4, 4, 5)
+    ]
 
 
 def test_each_kind_of_range(profile):

@@ -23,6 +23,8 @@ static struct {
     /* The Python threads that last gave the GPU work. There are two, since a helper is not known as
      * one while it runs Python code, and may have put itself first. */
     struct python_thread recent[2];
+    /* Moves on whenever a thread puts itself first. */
+    _Atomic uint64_t turn;
     /* The frames that a helper last inherited, and their node. They seldom change between calls. */
     struct python_stack inherited;
     uint32_t inherited_node;
@@ -33,16 +35,24 @@ static atomic_bool is_initialised;
 static __typeof__(cupatch_nvtx_thread) *_Atomic ranges_of_thread;
 /* Whether this thread has made a call with no Python frame. */
 static THREAD_LOCAL bool is_helper;
+/* As it was when this thread last put itself first, with work. Until the turn moves on, its calls
+ * have nothing to note. */
+static THREAD_LOCAL struct noted_thread {
+    uint64_t turn;
+    uintptr_t state;
+    const struct thread_ranges *ranges;
+} noted;
 
 static void reset_in_child(void)
 {
     memset(&sites, 0, offsetof(__typeof__(sites), trail.places));
+    noted = (struct noted_thread){0};
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 
 /* Several threads may do this at once. If one waited for another, it might be holding the loader's
  * lock, which the other needs. */
-static __attribute__((cold)) void initialise(void)
+static void initialise(void)
 {
     python_frames_init();
     const char *path = setting("NVTX_INJECTION64_PATH");
@@ -78,8 +88,7 @@ static uint32_t range_node(const struct route *route, uint32_t root, const struc
 static uint32_t ranges_node(const struct route *route, uint32_t root,
                             const struct thread_ranges *ranges)
 {
-    const struct open_range *innermost = ranges ? ranges->innermost : NULL;
-    return innermost ? range_node(route, root, innermost) : root;
+    return range_node(route, root, ranges ? ranges->innermost : NULL);
 }
 
 /* Before any work, a thread that allocates or waits is the best guess. */
@@ -88,6 +97,8 @@ static void note_python_thread(struct python_thread thread)
     if (thread.has_started_work || !sites.recent[0].has_started_work) {
         sites.recent[1] = sites.recent[0].id == thread.id ? sites.recent[1] : sites.recent[0];
         sites.recent[0] = thread;
+        noted = (struct noted_thread){++sites.turn, thread.has_started_work ? thread.state : 0,
+                                      thread.ranges};
     }
 }
 
@@ -95,12 +106,12 @@ static void note_python_thread(struct python_thread thread)
 static uint32_t inherited_node(const struct route *route, uintptr_t thread)
 {
     struct python_stack stack;
-    python_frames_walk_other(thread, &sites.trail, &stack);
+    python_frames_walk(thread, &sites.trail, &stack);
     if (python_stacks_equal(&stack, &sites.inherited)) {
         return sites.inherited_node;
     }
     uint32_t node = python_frames_node(route, 0, &stack);
-    python_frames_walk_other(thread, &sites.trail, &sites.inherited);
+    python_frames_walk(thread, &sites.trail, &sites.inherited);
     if (!python_stacks_equal(&stack, &sites.inherited)) {
         sites.inherited.count = 0;
         node = 0;
@@ -109,7 +120,7 @@ static uint32_t inherited_node(const struct route *route, uintptr_t thread)
     return node;
 }
 
-static __attribute__((noinline)) struct trace_context inherit(const struct route *route)
+static struct trace_context inherit(const struct route *route)
 {
     SCOPED_LOCK(&sites.lock);
     for (size_t i = 0; i < ARRAY_LENGTH(sites.recent); i++) {
@@ -123,20 +134,52 @@ static __attribute__((noinline)) struct trace_context inherit(const struct route
     return (struct trace_context){0};
 }
 
+static uint32_t own_stack_node(const struct route *route, uint32_t parent, uintptr_t thread,
+                               const struct python_stack *stack)
+{
+    if (stack->count == 0) {
+        return parent;
+    }
+    uint64_t key = node_key(ENTRY_PYTHON_FRAME, parent, python_frames_hash(thread));
+    uint32_t node = node_find(key);
+    if (!node) {
+        node = python_frames_node(route, parent, stack);
+        node_add_key(key, node);
+    }
+    return node;
+}
+
+bool call_site_find_known(struct trace_context *context)
+{
+    if (!noted.state || noted.turn != sites.turn || is_helper ||
+        python_frames_thread() != noted.state) {
+        return false;
+    }
+    const struct open_range *range = noted.ranges ? noted.ranges->innermost : NULL;
+    *context = (struct trace_context){
+        .stack = node_find(node_key(ENTRY_PYTHON_FRAME, 0, python_frames_hash(noted.state))),
+        .range = range ? node_find(node_key(ENTRY_RANGE, 0, (uintptr_t)range)) : 0};
+    return context->stack && (context->range || !range);
+}
+
 struct trace_context call_site_of_thread(const struct route *route, bool starts_work,
                                          bool wants_native_frames)
 {
+    struct trace_context context;
+    if (!wants_native_frames && call_site_find_known(&context)) {
+        return context;
+    }
     if (!is_initialised) {
         initialise();
     }
     struct python_thread own = {pthread_self(), python_frames_thread(),
                                 ranges_of_thread ? ranges_of_thread() : NULL, starts_work};
     struct python_stack python;
-    python_frames_walk_own(own.state, &python);
+    python_frames_walk(own.state, NULL, &python);
     /* The first thread is no helper, though it has no frames once the script is over. */
     is_helper = is_helper || (python.count == 0 && python_frames_interpreter() &&
                               getpid() != syscall(SYS_gettid));
-    struct trace_context context = is_helper ? inherit(route) : (struct trace_context){0};
+    context = is_helper ? inherit(route) : (struct trace_context){0};
 
     struct native_stack native;
     native.count = 0;
@@ -147,10 +190,8 @@ struct trace_context call_site_of_thread(const struct route *route, bool starts_
     if (!is_helper && python.count > 0) {
         note_python_thread(own);
     }
-    context.stack = python_frames_node(route, context.stack, &python);
-    if (native.count > 0) {
-        context.stack = native_frames_node(route, context.stack, &native);
-    }
+    context.stack = own_stack_node(route, context.stack, own.state, &python);
+    context.stack = native_frames_node(route, context.stack, &native);
     context.range = ranges_node(route, context.range, own.ranges);
     return context;
 }

@@ -237,11 +237,13 @@ bool cupti_timing_end(void)
     if (!timing.is_remote) {
         timing.label(0, 0, 0);
     }
-    bool is_many = ++timing.uncollected_calls >= MAX_UNCOLLECTED_CALLS;
     if (!timing.has_unfinished_work) {
         timing.has_unfinished_work = true;
     }
-    return is_many;
+    /* Threads may lose each other's counts, which only puts the collection off. */
+    unsigned int calls = timing.uncollected_calls + 1;
+    atomic_store_explicit(&timing.uncollected_calls, calls, memory_order_relaxed);
+    return calls >= MAX_UNCOLLECTED_CALLS;
 }
 
 void cupti_timing_collect(void)

@@ -8,62 +8,83 @@ enum { FIRST_CAPACITY = 1 << 10, MAX_TEXT_BYTES = 1 << 13 };
 
 struct slot {
     uint64_t key;
-    uint32_t number; /* zero in an empty one */
+    /* Zero in an empty one. It is set last. */
+    _Atomic uint32_t number;
 };
 
-/* An open-addressing table, at most half full. */
-static struct table {
-    struct slot *slots;
+/* It has open addressing, and is at most half full. */
+struct table {
+    /* A thread may still be reading that. All of them together are smaller than this one. */
+    struct table *outgrown;
     size_t capacity;
-    size_t used;
+    struct slot slots[];
+};
+
+static struct {
+    struct table *_Atomic table;
+    size_t key_count;
     uint32_t count;
 } nodes;
 
 static void reset_in_child(void)
 {
-    nodes = (struct table){0};
+    memset(&nodes, 0, sizeof(nodes));
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 
-static struct slot *slot_for(const struct table *table, uint64_t key)
-{
-    size_t i = key & (table->capacity - 1);
-    while (table->slots[i].number && table->slots[i].key != key) {
-        i = (i + 1) & (table->capacity - 1);
-    }
-    return &table->slots[i];
-}
-
 uint32_t node_find(uint64_t key)
 {
-    return nodes.slots ? slot_for(&nodes, key)->number : 0;
+    const struct table *table = nodes.table;
+    for (size_t i = key; table; i++) {
+        const struct slot *slot = &table->slots[i & (table->capacity - 1)];
+        uint32_t number = slot->number;
+        if (!number || slot->key == key) {
+            return number;
+        }
+    }
+    return 0;
+}
+
+static void insert(struct table *table, uint64_t key, uint32_t number)
+{
+    size_t i = key & (table->capacity - 1);
+    while (table->slots[i].number) {
+        i = (i + 1) & (table->capacity - 1);
+    }
+    table->slots[i].key = key;
+    table->slots[i].number = number;
 }
 
 static bool grow(void)
 {
-    size_t capacity = larger(2 * nodes.capacity, FIRST_CAPACITY);
-    struct table grown = {calloc(capacity, sizeof(struct slot)), capacity, nodes.used, nodes.count};
-    if (!grown.slots) {
+    struct table *old = nodes.table;
+    size_t capacity = old ? 2 * old->capacity : FIRST_CAPACITY;
+    struct table *grown = calloc(1, sizeof(*grown) + (capacity * sizeof(struct slot)));
+    if (!grown) {
         return false;
     }
-    for (size_t i = 0; i < nodes.capacity; i++) {
-        if (nodes.slots[i].number) {
-            *slot_for(&grown, nodes.slots[i].key) = nodes.slots[i];
+    grown->outgrown = old;
+    grown->capacity = capacity;
+    for (size_t i = 0; old && i < old->capacity; i++) {
+        if (old->slots[i].number) {
+            insert(grown, old->slots[i].key, old->slots[i].number);
         }
     }
-    free(nodes.slots);
-    nodes = grown;
+    nodes.table = grown;
     return true;
 }
 
-bool node_add_key(uint64_t key, uint32_t number)
+static bool make_room(void)
 {
-    if (nodes.used >= nodes.capacity / 2 && !grow()) {
-        return false;
+    return (nodes.table && nodes.key_count < nodes.table->capacity / 2) || grow();
+}
+
+void node_add_key(uint64_t key, uint32_t number)
+{
+    if (number && make_room()) {
+        insert(nodes.table, key, number);
+        nodes.key_count++;
     }
-    *slot_for(&nodes, key) = (struct slot){key, number};
-    nodes.used++;
-    return true;
 }
 
 node_writer *nodes_writer = nodes_write_to_trace;
@@ -84,9 +105,11 @@ uint32_t node_add(const struct route *route, uint64_t key, struct node_content c
             buffer_append(&body, content.texts[i], strnlen(content.texts[i], MAX_TEXT_BYTES));
         has_room &= buffer_append(&body, "", 1);
     }
-    if (!has_room || !node_add_key(key, nodes.count + 1)) {
+    if (!has_room || !make_room()) {
         return 0;
     }
     nodes_writer(route, (uint16_t)content.kind, ++nodes.count, body.data, body.size);
+    /* Only now, so that no other thread's call refers to it before it is in the file. */
+    node_add_key(key, nodes.count);
     return nodes.count;
 }

@@ -1,8 +1,8 @@
 /* Gives each stack frame, library and range a number in the profile, and writes it there once.
  *
  * A node is known by a 64-bit hash of its parent and of what it stands for. So a stack that has
- * been seen before costs a lookup for each frame at most, and no text is touched. All functions
- * need the lock of call_sites.c. */
+ * been seen before costs a lookup for each frame at most, and no text is touched. The functions
+ * that add need the lock of call_sites.c. */
 #ifndef CUPATCH_NODES_H
 #define CUPATCH_NODES_H
 
@@ -34,8 +34,8 @@ static inline uint64_t node_key(enum profile_entry_kind kind, uint32_t parent, u
 
 /* Zero if it is new. */
 uint32_t node_find(uint64_t key);
-/* Has a node found by another key too. False if memory has run out. */
-bool node_add_key(uint64_t key, uint32_t number);
+/* Has a node found by a new key too, if there is memory for that. */
+void node_add_key(uint64_t key, uint32_t number);
 
 /* An entry's structure, and the one or two texts after it. */
 struct node_content {

@@ -9,6 +9,7 @@
 #include "forwarder/core/signal_handlers.h"
 #include "forwarder/core/thread_stack.h"
 #include "forwarder/trace/capture.h"
+#include "forwarder/trace/kernel_names.h"
 #include "forwarder/trace/profile/call_sites.h"
 #include "forwarder/trace/profile/cupti_timing.h"
 #include "forwarder/trace/profile/event_timing.h"
@@ -81,7 +82,7 @@ void profile_leave_out_context_queries(void)
 {
     for (uint32_t function = 0; function < DESCRIBED_FUNCTION_COUNT; function++) {
         if (function_table[function].category == CATEGORY_CONTEXT &&
-            call_table[function].effects & EFFECT_FREQUENT_QUERY) {
+            call_table[function].effects & (EFFECT_FREQUENT_QUERY | EFFECT_POLLS)) {
             trace_leave_out(function);
         }
     }
@@ -92,7 +93,8 @@ static bool is_interrupted(void)
     return is_in_profiler || backend_is_in_call || writer_is_interrupted();
 }
 
-static void run_guarded(stack_work *work, const struct route *route, struct profiled_call *call)
+static __attribute__((noinline)) void run_guarded(stack_work *work, const struct route *route,
+                                                  struct profiled_call *call)
 {
     SCOPED_CALLER_STATE;
     mark_for_handlers(&is_in_profiler, true);
@@ -126,8 +128,7 @@ static void finish_at_exit(void)
     }
 }
 
-static __attribute__((noinline)) void begin_any_work(const struct route *route,
-                                                     struct profiled_call *call)
+static void ask_how_to_time(const struct route *route, struct profiled_call *call)
 {
     static atomic_flag watches_exit = ATOMIC_FLAG_INIT;
     CUstreamCaptureStatus status;
@@ -135,10 +136,12 @@ static __attribute__((noinline)) void begin_any_work(const struct route *route,
     bool can_be_timed = DRIVER_CALL(cuStreamIsCapturing, call->stream, &status) == CUDA_SUCCESS;
     /* Before any graph is made, so that CUPTI knows them all. */
     bool has_cupti = can_be_timed && cupti_timing_is_on(route);
-    bool is_captured = can_be_timed && status != CU_STREAM_CAPTURE_STATUS_NONE;
-    call->context.flags |= is_captured ? 0 : CONTEXT_STARTS_WORK;
-    call->is_labelled = has_cupti && !is_captured;
-    if (can_be_timed && !is_captured && !has_cupti) {
+    if (can_be_timed && status != CU_STREAM_CAPTURE_STATUS_NONE) {
+        return;
+    }
+    call->context.flags |= CONTEXT_STARTS_WORK;
+    call->is_labelled = has_cupti;
+    if (can_be_timed && !has_cupti) {
         event_timing_begin(&call->work, call->stream);
     }
     /* Only now, so that it runs before the handlers with which CUPTI and the driver shut down. */
@@ -147,15 +150,17 @@ static __attribute__((noinline)) void begin_any_work(const struct route *route,
     }
 }
 
-static void begin_work(const struct route *route, struct profiled_call *call)
+static bool all_work_is_labelled(void)
 {
-    call->stream = stream_of(route->function, call->arguments);
-    if (!may_have_captured && cupti_timing_is_running()) {
-        call->context.flags |= CONTEXT_STARTS_WORK;
-        call->is_labelled = true;
-    } else {
-        begin_any_work(route, call);
-    }
+    return !may_have_captured && cupti_timing_is_running();
+}
+
+static void begin_labelled_work(struct profiled_call *call)
+{
+    call->context.flags |= CONTEXT_STARTS_WORK;
+    call->is_labelled = true;
+    call->start = quick_clock_ns();
+    cupti_timing_begin(call->start, call->stream);
 }
 
 static int before_call(const void *subject, void *argument)
@@ -164,14 +169,32 @@ static int before_call(const void *subject, void *argument)
     struct profiled_call *call = argument;
     bool is_work = traits[route->function] & STARTS_WORK;
     call->context = call_site_of_thread(route, is_work, wants_native_frames);
-    if (is_work) {
-        begin_work(route, call);
+    if (is_work && !all_work_is_labelled()) {
+        ask_how_to_time(route, call);
+    } else {
+        call->is_labelled = is_work;
     }
-    call->start = quick_clock_ns();
     if (call->is_labelled) {
-        cupti_timing_begin(call->start, call->stream);
+        begin_labelled_work(call);
+    } else {
+        call->start = quick_clock_ns();
     }
     return 0;
+}
+
+/* Nearly all of a framework's launches take this way, which needs no guard. */
+static bool begin_known_work(const struct route *route, struct profiled_call *call)
+{
+    int16_t kernel_offset = tap_table[route->function].kernel_offset;
+    if (kernel_offset >= 0) {
+        kernel_name_prefetch(slot_get((const char *)call->arguments + kernel_offset));
+    }
+    if (wants_native_frames || backend_of(route) || !all_work_is_labelled() ||
+        !call_site_find_known(&call->context)) {
+        return false;
+    }
+    begin_labelled_work(call);
+    return true;
 }
 
 static int after_call(const void *subject, void *argument)
@@ -217,10 +240,12 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
         return trace_call(route, arguments, next);
     }
     struct profiled_call call = {.arguments = arguments};
-    if (is_in_context) {
-        run_guarded(before_call, route, &call);
-    } else {
+    bool is_work = traits[route->function] & STARTS_WORK;
+    call.stream = is_work ? stream_of(route->function, arguments) : NULL;
+    if (!is_in_context) {
         call.start = quick_clock_ns();
+    } else if (!is_work || !begin_known_work(route, &call)) {
+        run_guarded(before_call, route, &call);
     }
     uint32_t earlier_round_trips = backend_round_trips;
     call.result = trace_call_in_context(route, arguments, next,

@@ -55,7 +55,9 @@ enum {
 };
 
 enum { MAX_CHARACTERS = 4096, MAX_LINE_TABLE_BYTES = 1 << 24, HASHED_WORDS = 8 };
-enum { MAX_TRAIL_GAP = 432, MAX_STEPS = 2 * MAX_PYTHON_FRAMES };
+enum { MAX_TRAIL_GAP = 432, PREFETCHED_FRAMES = 64 };
+/* Of a walk, since frames that have gone may form a cycle. */
+enum { MAX_STEPS = 2 * MAX_PYTHON_FRAMES };
 
 static struct {
     const struct layout *_Atomic layout; /* set last */
@@ -63,6 +65,9 @@ static struct {
     void *(*this_thread)(void);
     uintptr_t code_type;
 } python;
+
+/* Of the frames that were last hashed, on any thread. They are only hints. */
+static const char *_Atomic last_places[PREFETCHED_FRAMES];
 
 void python_frames_init(void)
 {
@@ -126,8 +131,8 @@ static bool fetch_along(struct python_trail *trail, size_t *steps, void *destina
                         uintptr_t source, size_t size)
 {
     size_t step = (*steps)++;
-    if (step >= MAX_TRAIL_STEPS) {
-        return fetch(false, destination, source, size);
+    if (!trail || step >= MAX_TRAIL_STEPS) {
+        return fetch(!trail, destination, source, size);
     }
     struct iovec *place = &trail->places[step];
     if (step < trail->fetched && place->iov_base == (void *)source && place->iov_len == size) {
@@ -183,46 +188,26 @@ static void fetch_trail(struct python_trail *trail)
     }
 }
 
-static void add_frame(struct python_stack *stack, const struct layout *layout, const char *head)
+static struct python_frame frame_in(const char *head, const struct layout *layout)
 {
-    if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
-        stack->frames[stack->count++] =
-            (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
-                                  word_at(head, FRAME_INSTRUCTION)};
-    }
+    return (struct python_frame){word_at(head, layout->code) & ~(uintptr_t)POINTER_TAGS,
+                                 word_at(head, FRAME_INSTRUCTION)};
 }
 
-void python_frames_walk_own(uintptr_t thread, struct python_stack *stack)
-{
-    stack->is_own = true;
-    stack->count = 0;
-    if (!thread) {
-        return;
-    }
-    const struct layout layout = *python.layout;
-    uintptr_t frame = fetch_word(true, thread, layout.current_frame);
-    frame = layout.in_c_frame >= 0 ? fetch_word(true, frame, (size_t)layout.in_c_frame) : frame;
-    /* A signal handler may have interrupted the interpreter as it links a frame. */
-    for (size_t steps = 0; frame && steps < MAX_STEPS && stack->count < MAX_PYTHON_FRAMES;
-         steps++) {
-        add_frame(stack, &layout, (const char *)frame);
-        frame = word_at((const char *)frame, layout.previous);
-    }
-}
-
-void python_frames_walk_other(uintptr_t thread, struct python_trail *trail,
-                              struct python_stack *stack)
+void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack)
 {
     _Static_assert(sizeof(trail->bytes) >=
                        (size_t)MAX_TRAIL_STEPS * (FRAME_HEAD_BYTES + MAX_TRAIL_GAP),
                    "each step adds a frame's head and a gap at most");
     const struct layout *layout = python.layout;
-    stack->is_own = false;
+    stack->is_own = !trail;
     stack->count = 0;
     if (!thread) {
         return;
     }
-    fetch_trail(trail);
+    if (trail) {
+        fetch_trail(trail);
+    }
     size_t steps = 0;
     uintptr_t frame;
     if (!fetch_along(trail, &steps, &frame, thread + layout->current_frame, sizeof(frame)) ||
@@ -231,10 +216,11 @@ void python_frames_walk_other(uintptr_t thread, struct python_trail *trail,
         return;
     }
     char head[FRAME_HEAD_BYTES];
-    /* The steps are counted, since frames that have gone may form a cycle. */
     while (steps < MAX_STEPS && stack->count < MAX_PYTHON_FRAMES &&
            fetch_along(trail, &steps, head, frame, sizeof(head))) {
-        add_frame(stack, layout, head);
+        if (head[layout->owner] < FIRST_INTERNAL_OWNER) {
+            stack->frames[stack->count++] = frame_in(head, layout);
+        }
         frame = word_at(head, layout->previous);
     }
 }
@@ -376,8 +362,8 @@ static uint64_t identity_of(bool is_own, const char *code, struct python_frame f
     return hash;
 }
 
-static __attribute__((noinline)) uint32_t frame_node(const struct route *route, uint32_t parent,
-                                                     bool is_own, struct python_frame frame)
+static uint32_t frame_node(const struct route *route, uint32_t parent, bool is_own,
+                           struct python_frame frame)
 {
     char code[MAX_CODE_HEAD_BYTES];
     if (fetch_word(is_own, frame.code, OBJECT_TYPE) != python.code_type ||
@@ -400,39 +386,68 @@ static __attribute__((noinline)) uint32_t frame_node(const struct route *route, 
     return node_add(route, key, content);
 }
 
-/* To look each frame up in turn takes longer than a launch, since each misses the cache. */
-static uint64_t key_of_own_stack(uint32_t parent, const struct python_stack *stack)
+/* Each frame leads to the next, and the program has pushed them all out of the nearest cache. They
+ * mostly lie where the last stack's did, so those places are fetched side by side. */
+static void prefetch_last_places(size_t owner_offset)
 {
-    bool numbers_its_code = python.layout->numbers_its_code;
+    for (size_t i = 0; i < PREFETCHED_FRAMES; i++) {
+        const char *frame = atomic_load_explicit(&last_places[i], memory_order_relaxed);
+        if (!frame) {
+            break;
+        }
+        __builtin_prefetch(frame);
+        __builtin_prefetch(frame + owner_offset);
+    }
+}
+
+static void note_place(size_t step, const char *frame)
+{
+    if (step < PREFETCHED_FRAMES) {
+        atomic_store_explicit(&last_places[step], frame, memory_order_relaxed);
+    }
+}
+
+static __attribute__((noinline)) uint64_t add_unnumbered_code(uint64_t hash,
+                                                              struct python_frame frame)
+{
+    return fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type
+               ? hash_add(hash, identity_of(true, (const char *)frame.code, frame))
+               : hash;
+}
+
+uint64_t python_frames_hash(uintptr_t thread)
+{
+    if (!thread) {
+        return 0;
+    }
+    const struct layout layout = *python.layout;
+    prefetch_last_places(layout.owner);
+    uintptr_t top = fetch_word(true, thread, layout.current_frame);
+    const char *head =
+        (const char *)(layout.in_c_frame < 0 ? top
+                                             : fetch_word(true, top, (size_t)layout.in_c_frame));
     uint64_t hash = 0;
-    for (size_t i = 0; i < stack->count; i++) {
-        struct python_frame frame = stack->frames[i];
-        if (numbers_its_code) {
+    size_t step = 0;
+    for (; head && step < MAX_STEPS; head = (const char *)word_at(head, layout.previous)) {
+        note_place(step++, head);
+        if (head[layout.owner] < FIRST_INTERNAL_OWNER) {
+            struct python_frame frame = frame_in(head, &layout);
             /* The instruction's address implies the code's. */
-            hash =
-                hash_add_pair(hash, frame.instruction, fetch_word(true, frame.code, CODE_COUNTS));
-        } else if (fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
-            hash = hash_add(hash, identity_of(true, (const char *)frame.code, frame));
+            hash = layout.numbers_its_code
+                       ? hash_add_pair(hash, frame.instruction,
+                                       fetch_word(true, frame.code, CODE_COUNTS))
+                       : add_unnumbered_code(hash, frame);
         }
     }
-    return node_key(ENTRY_PYTHON_FRAME, parent, hash);
+    note_place(step, NULL);
+    return hash;
 }
 
 uint32_t python_frames_node(const struct route *route, uint32_t parent,
                             const struct python_stack *stack)
 {
-    bool has_key = stack->is_own && stack->count > 0;
-    uint64_t key = has_key ? key_of_own_stack(parent, stack) : 0;
-    uint32_t node = has_key ? node_find(key) : 0;
-    if (node) {
-        return node;
-    }
-    node = parent;
     for (size_t i = stack->count; i-- > 0;) {
-        node = frame_node(route, node, stack->is_own, stack->frames[i]);
+        parent = frame_node(route, parent, stack->is_own, stack->frames[i]);
     }
-    if (has_key && node) {
-        node_add_key(key, node);
-    }
-    return node;
+    return parent;
 }

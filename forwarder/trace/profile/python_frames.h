@@ -44,9 +44,11 @@ uintptr_t python_frames_interpreter(void);
 
 /* The calling thread's PyThreadState, or zero. */
 uintptr_t python_frames_thread(void);
-void python_frames_walk_own(uintptr_t thread, struct python_stack *stack);
-void python_frames_walk_other(uintptr_t thread, struct python_trail *trail,
-                              struct python_stack *stack);
+/* Of all of the calling thread's frames, given that; or zero, if it has none. To look each frame up
+ * in turn would take longer than a launch. */
+uint64_t python_frames_hash(uintptr_t thread);
+/* The trail is NULL for the calling thread's own frames. */
+void python_frames_walk(uintptr_t thread, struct python_trail *trail, struct python_stack *stack);
 bool python_stacks_equal(const struct python_stack *a, const struct python_stack *b);
 
 /* The node (nodes.h) of the stack's innermost frame, with its outermost below `parent`. */
