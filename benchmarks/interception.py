@@ -8,12 +8,14 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import cupatch
 from benchmarks.measure import CUPATCH, HERE, Setup, Teams, compare_commands, interleave, report
 from cupatch.audit.launcher import auditor_path
 from cupatch.installed import INCLUDE_FOLDER, installed_file
+from tests.support.server import Server
 from tests.support.tools import cuda_folder
 
 _PROCESSES_PER_WAY = 5
@@ -116,25 +118,40 @@ class Interception:
 
     def profile(self) -> None:
         native = self.setups["native"]
-        profiler = [*CUPATCH, "profile", "--rows", "1"]
         cupti_alone = str(self.folder / "cupti_alone.so")
         flags = ["-O2", "-shared", "-fPIC", f"-I{HERE.parent}", "-o", cupti_alone]
         subprocess.run(["gcc", *flags, HERE / "cupti_alone.c"], check=True)
-        setups = {
+
+        def profiled(*options: str) -> Setup:
+            return Setup(native.variables, [*CUPATCH, "profile", "--rows", "1", *options, "--"])
+
+        # These lie within a few percent of each other, and so need many more turns.
+        close = {
             "native": native,
             "CUPTI alone": native.adding(CUDA_INJECTION64_PATH=cupti_alone),
-            "cupatch profile": Setup(native.variables, [*profiler, "--"]),
-            "cupatch profile --all-calls": Setup(
-                native.variables, [*profiler, "--all-calls", "--"]
-            ),
-            "cupatch profile --native": Setup(native.variables, [*profiler, "--native", "--"]),
-            "torch.profiler, with stacks": native.adding(TORCH_PROFILER="1"),
+            "cupatch profile": profiled(),
         }
-        with Teams(setups, 2, sys.executable, str(HERE / "models.py"), "--one-core") as teams:
-            for test, title in (("resnet", "ResNet-18, a step"), ("gpt2", "GPT-2, a token")):
-                teams.warm_up(test)
-                # Long turns, so that each has its share of collecting the GPU's records.
-                teams.compare(f"{title}, ms", f"{test} 24", 8)
+        command = (sys.executable, str(HERE / "models.py"), "--one-core")
+        with Server("unix", self.driver) as server:
+            others = {
+                "native": native,
+                "cupatch profile --all-calls": profiled("--all-calls"),
+                "cupatch profile --native": profiled("--native"),
+                "cupatch profile --remote unix:": profiled("--remote", server.url),
+                "torch.profiler, with stacks": native.adding(TORCH_PROFILER="1"),
+            }
+            with (
+                Teams(close, _PROCESSES_PER_WAY, *command) as many,
+                Teams(others, 1, *command) as few,
+            ):
+                for test, title, turns in (
+                    ("gpt2", "GPT-2, a token, ms", 16),
+                    ("resnet", "ResNet-18, a step, ms", 5),
+                ):
+                    many.warm_up(test, *chain(*few.members.values()), turns=2)
+                    # Long turns, so that each has its share of collecting the GPU's records.
+                    many.compare(title, f"{test} 24", turns * _PROCESSES_PER_WAY)
+                    few.compare(title, f"{test} 24", 5)
 
     def recording(self) -> None:
         native = self.setups["native"]

@@ -24,6 +24,7 @@ static struct {
     atomic_bool is_on;
     void *subscriber;
     atomic_uint buffers_out;
+    void (*on_delivery)(void);
     /* From now_ns to CUPTI's clock, when it stopped. The next client may give it another. */
     int64_t last_clock_offset;
 } activity = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -66,6 +67,9 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
     work_records_count_lost(dropped);
     activity.buffers_out -= buffer != NULL;
     free(buffer);
+    if (activity.on_delivery) {
+        activity.on_delivery();
+    }
 }
 
 /* It only polls. A wait of the driver's could last for ever, or break a capture. */
@@ -150,6 +154,11 @@ static void subscribe(char *reason, size_t size)
         cupti.GetResultString(result, &text);
         snprintf(reason, size, "CUPTI did not start (%s)", text);
     }
+}
+
+void gpu_activity_watch_deliveries(void (*on_delivery)(void))
+{
+    activity.on_delivery = on_delivery;
 }
 
 CUresult gpu_activity_start(int driver_version, char *reason, size_t size)

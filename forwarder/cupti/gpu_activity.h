@@ -40,6 +40,10 @@ CUresult gpu_activity_label(uint32_t thread, uint64_t call_start, uint64_t strea
 /* Gives struct work_record in `bytes`, and a struct activity_state in `state`. */
 CUresult gpu_activity_take(int effort, char *bytes, size_t size, char *state, size_t state_size);
 
+/* In the same process, and before the start. The function runs when there are new records, mostly
+ * on a thread of CUPTI's, and may use work_records_take. A flush may be waiting for it. */
+void gpu_activity_watch_deliveries(void (*on_delivery)(void));
+
 /* In the same process, this tells at no cost what `has_stopped` will be. */
 bool gpu_activity_has_stopped(void);
 

@@ -74,6 +74,17 @@ framework.tiny()
     assert -1e9 < min(delays) <= max(delays) < 300e9
 
 
+def test_a_busy_program_that_is_killed_keeps_the_records_of_full_buffers(with_cupti):
+    text = """
+[framework.work(number % 3) for number in range(6000)]
+os.kill(os.getpid(), 9)
+"""
+    found = [call.gpu_ns for call in with_cupti(text, status=-signal.SIGKILL).launches()]
+    kept = found.index(None)
+    assert kept > 4000
+    assert found == ([0, 1000, 2000] * 2000)[:kept] + [None] * (6000 - kept)
+
+
 def test_a_program_that_never_waits_loses_no_record(with_cupti):
     report = with_cupti("\n[framework.work(1) for _ in range(140_000)]").report()
     assert report["kernels"] == [{"name": "work", "launches": 140_001, "gpu_ns": 140_000_000}]

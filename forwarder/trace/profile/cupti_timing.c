@@ -18,7 +18,7 @@
 
 enum {
     PAUSE_FACTOR = 400,
-    /* For a program that never waits. */
+    /* For a program that never waits, and for a quiet thread's buffer beside a busy one's. */
     MAX_UNCOLLECTED_CALLS = 1 << 15,
     MIN_REQUEST_BYTES = 16 << 10,
     MAX_REQUEST_BYTES = 4 << 20,
@@ -108,7 +108,7 @@ static void add_span(struct buffer *spans, const struct work_record *record)
     buffer_append(spans, &entry, sizeof(entry));
 }
 
-static void write_received(void)
+static void write_received(uint64_t lost)
 {
     SCOPED_BUFFER(spans);
     char *next = timing.received.data;
@@ -132,6 +132,31 @@ static void write_received(void)
     writer_entries(spans.data, spans.size);
     memmove(timing.received.data, next, left);
     timing.received.size = left;
+    if (lost > 0) {
+        writer_entry(ENTRY_LOST_RECORDS, 0, &lost, sizeof(lost));
+    }
+}
+
+/* A busy program fills CUPTI's buffers, and CUPTI's own thread then hands them over. To write their
+ * spans there costs the program no time, and leaves its caches alone. */
+static void write_delivered(void)
+{
+    /* Whoever has the lock may be waiting for this thread. The records keep until the next time. */
+    if (timing.stage != ON || pthread_mutex_trylock(&timing.lock) != 0) {
+        return;
+    }
+    for (uint64_t size = MIN_REQUEST_BYTES; size > 0;) {
+        char *room = buffer_extend(&timing.received, size);
+        if (!room) {
+            break;
+        }
+        struct taken_records taken = work_records_take(room, size);
+        timing.received.size -= size - taken.size;
+        write_received(taken.lost);
+        size = smaller(taken.size_left, MAX_REQUEST_BYTES);
+    }
+    timing.next_collection = within(timing.next_collection, now_ns() + MIN_PAUSE, INT64_MAX);
+    pthread_mutex_unlock(&timing.lock);
 }
 
 static void collect(enum taking_effort effort)
@@ -146,10 +171,7 @@ static void collect(enum taking_effort effort)
          timing.stage == ON && size > 0 && request(effort, size, &state, &bounds);
          size = smaller(state.taken.size_left, MAX_REQUEST_BYTES)) {
         timing.clock_offset = within(timing.clock_offset, bounds.low, bounds.high);
-        write_received();
-        if (state.taken.lost > 0) {
-            writer_entry(ENTRY_LOST_RECORDS, 0, &state.taken.lost, sizeof(state.taken.lost));
-        }
+        write_received(state.taken.lost);
         total += state.taken.size;
         effort = TAKE_DELIVERED;
     }
@@ -192,6 +214,7 @@ static void start(const struct route *route)
     timing.is_remote = worker != NULL;
     timing.request_size = MIN_REQUEST_BYTES;
     buffer_init(&timing.received);
+    gpu_activity_watch_deliveries(write_delivered);
 
     int version = 0;
     DRIVER_CALL(cuDriverGetVersion, &version);
