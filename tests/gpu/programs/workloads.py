@@ -116,6 +116,10 @@ def reduce_overhead():
     """Inductor replays it as a graph, from the third call on."""
     with empty_compiler_cache():
         torch, model, inputs = small_network()
+        from torch._inductor import config
+
+        # The autotuner makes fewer trial launches when they are slow, so two runs' counts differ.
+        config.triton.autotune_pointwise = False
         step = torch.compile(model, mode="reduce-overhead")
         with torch.no_grad():
             return [digest(step(inputs).cpu().numpy()) for _ in range(200)][-1]
