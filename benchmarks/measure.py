@@ -146,8 +146,9 @@ def interleave(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[s
 
 def report(title: str, samples: Mapping[str, list[float]]) -> None:
     """The first row is the baseline."""
-    print(f"\n{title:44}{'median':>10}{'quartiles':>20}{'added':>10}{'ratio':>8}")
-    baseline = statistics.median(next(iter(samples.values())))
+    print(f"\n{title:44}{'median':>10}{'quartiles':>20}{'added':>10}{'ratio':>8}  turn by turn")
+    first = next(iter(samples.values()))
+    baseline = statistics.median(first)
     for name, values in samples.items():
         if any(map(math.isnan, values)):
             print(f"  {name:42}{'failed':>10}")
@@ -155,19 +156,21 @@ def report(title: str, samples: Mapping[str, list[float]]) -> None:
         low, median, high = statistics.quantiles(values, method="inclusive")
         spread = f"{low:.2f} to {high:.2f}"
         difference = f" {median - baseline:+9.2f} {median / baseline:7.3f}"
-        print(f"  {name:42}{median:10.2f} {spread:>19}{difference}", flush=True)
+        paired = "" if values is first else _paired_ratio(values, first)
+        print(f"  {name:42}{median:10.2f} {spread:>19}{difference}  {paired}".rstrip(), flush=True)
     for name, earlier in samples.items():
         way, label, _ = name.partition(", before")
-        if label and way in samples and not any(map(math.isnan, samples[way] + earlier)):
-            low, median, high = _median_ratio(samples[way], earlier)
-            print(f"  {way} / {name}: {median:.3f} ({low:.3f} to {high:.3f})", flush=True)
+        if label and way in samples:
+            print(f"  {way} / {name}: {_paired_ratio(samples[way], earlier)}", flush=True)
 
 
-def _median_ratio(ours: list[float], theirs: list[float]) -> tuple[float, float, float]:
-    """Of turns in the same round, which share its drift; between its bounds of 95% confidence."""
+def _paired_ratio(ours: list[float], theirs: list[float]) -> str:
+    """Of turns in the same round, which share its drift: the median, and its 95% bounds."""
+    if any(map(math.isnan, ours + theirs)) or 0 in theirs:
+        return "unknown"
     ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
     outside = max(0, math.floor(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios)) - 0.5))
-    return ratios[outside], statistics.median(ratios), ratios[-1 - outside]
+    return f"{statistics.median(ratios):.3f} ({ratios[outside]:.3f} to {ratios[-1 - outside]:.3f})"
 
 
 def compare_commands(title: str, commands: dict[str, list[str]], rounds: int = 5) -> None:
