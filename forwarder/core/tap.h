@@ -33,6 +33,13 @@ struct tap_description {
 
 extern const struct tap_description tap_table[DESCRIBED_FUNCTION_COUNT];
 
+/* The handle in a launch's arguments; NULL for a function that launches no kernel. */
+static inline CUfunction tap_kernel_of(uint32_t function, const void *arguments)
+{
+    int16_t offset = tap_table[function].kernel_offset;
+    return offset >= 0 ? *(const CUfunction *)((const char *)arguments + offset) : NULL;
+}
+
 /* Set by the assembly on the way to an entry, which has no register for it. */
 extern THREAD_LOCAL const struct route *tap_route;
 /* The route that was last bound for each function. */

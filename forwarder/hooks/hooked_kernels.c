@@ -1,7 +1,6 @@
 #include "forwarder/hooks/hooked_kernels.h"
 
 #include "forwarder/api/functions.h"
-#include "forwarder/codec/codec.h"
 #include "forwarder/core/backend.h"
 #include "forwarder/core/client_lock.h"
 #include "forwarder/core/kernel_registry.h"
@@ -44,7 +43,7 @@ CUresult hooked_kernel_of(const struct cupatch_call *call, struct cupatch_kernel
     if (!hooked_kernels_are_wanted) {
         start_watching();
     }
-    CUfunction handle = slot_get((const char *)call->arguments + tap_table[function].kernel_offset);
+    CUfunction handle = tap_kernel_of(function, call->arguments);
     const struct route_table *table = tap_bound_routes[function]->table;
     struct kernel *kernel = kernel_registry_find(handle);
     backend_is_in_own_call = true;

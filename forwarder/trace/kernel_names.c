@@ -1,6 +1,5 @@
 #include "forwarder/trace/kernel_names.h"
 
-#include "forwarder/codec/codec.h"
 #include "forwarder/core/kernel_registry.h"
 #include "forwarder/trace/trace_writer.h"
 
@@ -9,7 +8,7 @@ static THREAD_LOCAL CUfunction last_accepted;
 void kernel_names_observe(uint32_t function, const void *arguments)
 {
     if (tap_table[function].kernel_offset >= 0) {
-        last_accepted = slot_get((const char *)arguments + tap_table[function].kernel_offset);
+        last_accepted = tap_kernel_of(function, arguments);
     } else {
         kernel_registry_observe(function, arguments);
     }

@@ -3,7 +3,6 @@
 #include "common/after_fork.h"
 #include "common/quick_clock.h"
 #include "forwarder/api/functions.h"
-#include "forwarder/codec/codec.h"
 #include "forwarder/core/client_lock.h"
 #include "forwarder/trace/kernel_names.h"
 #include "forwarder/trace/trace_writer.h"
@@ -88,7 +87,7 @@ static char *write_arguments(struct traced_call *call, const struct tap_descript
 {
     char *next = (char *)(call->record + 1);
     if (description->kernel_offset >= 0) {
-        CUfunction kernel = slot_get((const char *)call->arguments + description->kernel_offset);
+        CUfunction kernel = tap_kernel_of(call->route->function, call->arguments);
         bool is_current;
         *(uint64_t *)next = kernel_name_before_launch(kernel, &is_current);
         call->unchecked_kernel = is_current ? NULL : kernel;

@@ -147,7 +147,7 @@ uint32_t kernels_name_in(uint32_t function, const void *arguments, CUresult resu
     if (!arguments || tap_table[function].kernel_offset < 0) {
         return 0;
     }
-    CUfunction handle = slot_get((const char *)arguments + tap_table[function].kernel_offset);
+    CUfunction handle = tap_kernel_of(function, arguments);
     struct kernel *kernel = kernel_registry_find_or_add(handle);
     bool is_known = kernel && (is_current(kernel) || (result == CUDA_SUCCESS &&
                                                       ask_driver(kernel, record) == CUDA_SUCCESS));

@@ -128,7 +128,8 @@ static void finish_at_exit(void)
     }
 }
 
-static void ask_how_to_time(const struct route *route, struct profiled_call *call)
+/* True if CUPTI is to time it. Otherwise this begins its events, unless it is being captured. */
+static bool ask_how_to_time(const struct route *route, struct profiled_call *call)
 {
     static atomic_flag watches_exit = ATOMIC_FLAG_INIT;
     CUstreamCaptureStatus status;
@@ -137,10 +138,9 @@ static void ask_how_to_time(const struct route *route, struct profiled_call *cal
     /* Before any graph is made, so that CUPTI knows them all. */
     bool has_cupti = can_be_timed && cupti_timing_is_on(route);
     if (can_be_timed && status != CU_STREAM_CAPTURE_STATUS_NONE) {
-        return;
+        return false;
     }
     call->context.flags |= CONTEXT_STARTS_WORK;
-    call->is_labelled = has_cupti;
     if (can_be_timed && !has_cupti) {
         event_timing_begin(&call->work, call->stream);
     }
@@ -148,6 +148,7 @@ static void ask_how_to_time(const struct route *route, struct profiled_call *cal
     if (can_be_timed && !atomic_flag_test_and_set(&watches_exit)) {
         atexit(finish_at_exit);
     }
+    return has_cupti;
 }
 
 static bool all_work_is_labelled(void)
@@ -169,12 +170,7 @@ static int before_call(const void *subject, void *argument)
     struct profiled_call *call = argument;
     bool is_work = traits[route->function] & STARTS_WORK;
     call->context = call_site_of_thread(route, is_work, wants_native_frames);
-    if (is_work && !all_work_is_labelled()) {
-        ask_how_to_time(route, call);
-    } else {
-        call->is_labelled = is_work;
-    }
-    if (call->is_labelled) {
+    if (is_work && (all_work_is_labelled() || ask_how_to_time(route, call))) {
         begin_labelled_work(call);
     } else {
         call->start = quick_clock_ns();
@@ -185,9 +181,9 @@ static int before_call(const void *subject, void *argument)
 /* Nearly all of a framework's launches take this way, which needs no guard. */
 static bool begin_known_work(const struct route *route, struct profiled_call *call)
 {
-    int16_t kernel_offset = tap_table[route->function].kernel_offset;
-    if (kernel_offset >= 0) {
-        kernel_name_prefetch(slot_get((const char *)call->arguments + kernel_offset));
+    CUfunction kernel = tap_kernel_of(route->function, call->arguments);
+    if (kernel) {
+        kernel_name_prefetch(kernel);
     }
     if (wants_native_frames || backend_of(route) || !all_work_is_labelled() ||
         !call_site_find_known(&call->context)) {
@@ -201,9 +197,7 @@ static int after_call(const void *subject, void *argument)
 {
     const struct route *route = subject;
     struct profiled_call *call = argument;
-    int16_t kernel_offset = tap_table[route->function].kernel_offset;
-    CUfunction kernel =
-        kernel_offset >= 0 ? slot_get((const char *)call->arguments + kernel_offset) : NULL;
+    CUfunction kernel = tap_kernel_of(route->function, call->arguments);
     event_timing_end(&call->work, call->result == CUDA_SUCCESS, call->start, kernel);
     cupti_timing_collect();
     if (traits[route->function] & FINISHES_WORK) {
