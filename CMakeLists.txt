@@ -35,6 +35,11 @@ endif()
 # On aarch64 it would be unsigned. Traces, and both ends of a connection, must read it alike.
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsigned-char>")
 add_link_options("LINKER:-z,now" "LINKER:-z,defs")
+if(NOT CUPATCH_SYSTEM_COMPILER)
+    # A call passes through many small functions in other files, and finds the caches cold.
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:-flto>")
+    add_link_options(-flto $<$<CONFIG:Release>:-O2>)
+endif()
 
 set(generated "${CMAKE_BINARY_DIR}/generated")
 execute_process(
