@@ -25,7 +25,7 @@ static THREAD_LOCAL struct {
     int64_t last;
 } state;
 
-static int64_t read_real_clock(void)
+static __attribute__((noinline, cold)) int64_t read_real_clock(void)
 {
     uint64_t before = __rdtsc();
     int64_t ns = now_ns();
@@ -46,7 +46,7 @@ static int64_t read_real_clock(void)
     return ns;
 }
 
-int64_t quick_clock_ns(void)
+HOT int64_t quick_clock_ns(void)
 {
     uint64_t ticks = __rdtsc() - state.latest.ticks;
     int64_t ns = ticks < state.max_ticks
@@ -60,7 +60,7 @@ int64_t quick_clock_ns(void)
 
 /* Arm's counter is read out of order unless a barrier comes first, which is what the real clock
  * does already. */
-int64_t quick_clock_ns(void)
+HOT int64_t quick_clock_ns(void)
 {
     static THREAD_LOCAL int64_t last;
     int64_t ns = now_ns();

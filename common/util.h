@@ -13,6 +13,10 @@
 #define EXPORT __attribute__((visibility("default")))
 /* The other models call into the loader, which may allocate. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+/* Between a program's calls the processor forgets this code. So what runs for each launch is kept
+ * in one place, and its rare branches are moved out of the way. */
+#define HOT __attribute__((section("hot_text")))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), false)
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline void close_on_leaving(const int *fd)

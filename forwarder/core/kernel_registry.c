@@ -31,7 +31,7 @@ static struct kernel *_Atomic *bucket_of(CUfunction handle)
     return &registry.buckets[hash_of_pointer(handle) % BUCKETS];
 }
 
-struct kernel *kernel_registry_find(CUfunction handle)
+HOT struct kernel *kernel_registry_find(CUfunction handle)
 {
     struct kernel *kernel = *bucket_of(handle);
     while (kernel && kernel->handle != handle) {

@@ -27,7 +27,8 @@ struct tap_description {
     uint16_t captures;
     int16_t kernel_offset;   /* in the arguments; -1 unless it launches a kernel */
     uint16_t plain_function; /* without the per-thread-stream suffix */
-    /* NULL unless the function is a frequent query (library/queries.h). */
+    /* NULL unless the function is a frequent query (library/queries.h) or launches a kernel
+     * (library/launches.h). */
     void *short_entry;
 };
 

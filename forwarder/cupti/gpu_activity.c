@@ -39,7 +39,7 @@ static void reset_in_child(void)
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 
-static void observe_call(void *user, int domain, uint32_t id, const struct api_callback *call)
+static HOT void observe_call(void *user, int domain, uint32_t id, const struct api_callback *call)
 {
     (void)user, (void)id;
     if (domain == DRIVER_DOMAIN && call->site == ON_ENTRY && threads_label.thread) {
@@ -180,7 +180,7 @@ CUresult gpu_activity_start(int driver_version, char *reason, size_t size)
     return CUDA_SUCCESS;
 }
 
-CUresult gpu_activity_label(uint32_t thread, uint64_t call_start, uint64_t stream)
+HOT CUresult gpu_activity_label(uint32_t thread, uint64_t call_start, uint64_t stream)
 {
     threads_label = (struct work_label){(int64_t)call_start, stream, thread, 0};
     return CUDA_SUCCESS;
@@ -201,7 +201,7 @@ CUresult gpu_activity_take(int effort, char *bytes, size_t size, char *state, si
     return CUDA_SUCCESS;
 }
 
-bool gpu_activity_has_stopped(void)
+HOT bool gpu_activity_has_stopped(void)
 {
     return !activity.is_on;
 }

@@ -23,7 +23,7 @@ static struct {
 
 static void lock(void)
 {
-    while (atomic_exchange_explicit(&calls.is_locked, true, memory_order_acquire)) {
+    while (UNLIKELY(atomic_exchange_explicit(&calls.is_locked, true, memory_order_acquire))) {
         sched_yield();
     }
 }
@@ -57,12 +57,13 @@ static bool is_after(uint32_t a, uint32_t b)
     return (int32_t)(a - b) > 0;
 }
 
-void work_labels_add(uint32_t correlation, struct work_label label)
+HOT void work_labels_add(uint32_t correlation, struct work_label label)
 {
     lock();
     /* Another thread's later call may have got here first. */
     size_t place = calls.count++;
-    for (; place > oldest_call() && is_after(call_at(place - 1)->correlation, correlation);
+    for (;
+         UNLIKELY(place > oldest_call() && is_after(call_at(place - 1)->correlation, correlation));
          place--) {
         *call_at(place) = *call_at(place - 1);
     }

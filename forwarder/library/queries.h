@@ -45,7 +45,7 @@ tap_query(uint16_t function, void *arguments, struct tap_description description
         next = description.capture_outputs(next, arguments);
     }
     record->result = (int32_t)result;
-    uint16_t words = (uint16_t)((size_t)(next - start + TRACE_WORD_BYTES - 1) / TRACE_WORD_BYTES);
+    uint16_t words = trace_words_until(record, next);
     if (is_recorded) {
         memset(next, 0, TRACE_WORD_BYTES);
         record->words = words;

@@ -84,8 +84,10 @@ void *tap_entry_for(const struct route *route)
     bool is_only_traced = !recorder_is_on && trace_wants(route->function) &&
                           trace_keeps_successes() && !(profile_is_on && backend_of(route));
     bool is_only_recorded = recorder_is_on && !trace_wants(route->function);
-    if (tap_table[route->function].short_entry && (is_only_traced || is_only_recorded) &&
-        !hooks_want(route->function)) {
+    bool may_be_short = tap_table[route->function].kernel_offset >= 0
+                            ? is_only_traced && profile_is_on
+                            : is_only_traced || is_only_recorded;
+    if (tap_table[route->function].short_entry && may_be_short && !hooks_want(route->function)) {
         return tap_table[route->function].short_entry;
     }
     bool concerns_kernels = kernel_registry_watch(route->function);

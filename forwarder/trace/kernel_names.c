@@ -14,10 +14,15 @@ void kernel_names_observe(uint32_t function, const void *arguments)
     }
 }
 
-void kernel_name_prefetch(CUfunction handle)
+HOT uint32_t kernel_name_if_written(CUfunction handle)
 {
     const struct kernel *kernel = kernel_registry_find(handle);
-    __builtin_prefetch(kernel ? kernel->name : NULL);
+    const struct kernel_name *name = kernel_name_is_current(kernel) ? kernel->name : NULL;
+    if (UNLIKELY(!name ||
+                 __atomic_load_n(&name->traced_in, __ATOMIC_ACQUIRE) != writer_generation())) {
+        return 0;
+    }
+    return name->number;
 }
 
 uint32_t kernel_name_before_launch(CUfunction handle, bool *is_current)

@@ -13,7 +13,7 @@ uint32_t kernel_name_before_launch(CUfunction handle, bool *is_current);
 /* May ask the driver, which is safe only once it has accepted the handle. */
 uint32_t kernel_name_after_launch(const struct route *route, CUfunction handle);
 
-/* For a caller with other things to do before the launch. */
-void kernel_name_prefetch(CUfunction handle);
+/* Zero unless it is current, and the trace has it. */
+uint32_t kernel_name_if_written(CUfunction handle);
 
 #endif

@@ -76,12 +76,6 @@ bool trace_keeps_successes(void)
     return !tracer.keeps_only_failures;
 }
 
-static uint16_t words_until(const struct trace_record *record, const char *end)
-{
-    return (uint16_t)((size_t)(end - (const char *)record + TRACE_WORD_BYTES - 1) /
-                      TRACE_WORD_BYTES);
-}
-
 static char *write_arguments(struct traced_call *call, const struct tap_description *description,
                              const struct trace_context *context)
 {
@@ -153,7 +147,7 @@ void trace_end(const struct traced_call *call, CUresult result)
         *(uint64_t *)(record + 1) = kernel_name_after_launch(call->route, call->unchecked_kernel);
     }
     record->result = (int32_t)result;
-    writer_end(record, end, words_until(record, next),
+    writer_end(record, end, trace_words_until(record, next),
                tracer.keeps_only_failures && result == CUDA_SUCCESS);
 }
 

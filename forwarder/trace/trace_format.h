@@ -67,6 +67,12 @@ struct trace_record {
     int64_t end;
 };
 
+static inline uint16_t trace_words_until(const struct trace_record *record, const char *end)
+{
+    return (uint16_t)((size_t)(end - (const char *)record + TRACE_WORD_BYTES - 1) /
+                      TRACE_WORD_BYTES);
+}
+
 /* Turns a chunk's last records back into zeros. It can be read at each step. */
 static inline void trace_record_drop(struct trace_record *record, size_t size)
 {

@@ -74,6 +74,53 @@ framework.tiny()
     assert -1e9 < min(delays) <= max(delays) < 300e9
 
 
+def test_a_known_lines_launches_have_their_own_kernels_streams_and_results(with_cupti):
+    text = """
+stream, module, kernel = c_void_p(), c_void_p(), c_void_p()
+cuda.cuStreamCreate(byref(stream), 1), print(stream.value)
+arguments = (c_void_p * 1)(addressof(nanoseconds := c_int(4000)))
+for name in b"work", b"nothing", b"work":
+    cuda.cuModuleLoadData(byref(module), b"add")
+    cuda.cuModuleGetFunction(byref(kernel), module, name)
+    for grid in 1, 2, 0, 3:
+        shape, config = (grid, 1, 1, 1, 1, 1, 0), (c_void_p * 7)(1 << 32 | grid, *[1 << 32 | 1] * 2)
+        config[4] = stream
+        cuda.cuLaunchKernel(kernel, *shape, None, arguments, None)
+        cuda.cuLaunchKernel_ptsz(kernel, *shape, None, arguments, None)
+        cuda.cuLaunchKernel(kernel, *shape, stream, arguments, None)
+        cuda.cuLaunchKernelEx(config, kernel, arguments, None)
+    cuda.cuModuleUnload(module)
+"""
+    done = with_cupti(text)
+    own = int(done.stdout)
+    found = [
+        (call.kernel, call.stack[-1].line, call.result, [span.stream for span in call.gpu_spans])
+        for call in done.launches()
+    ]
+    assert found == [
+        (name, line, int(grid == 0), [stream] * (grid > 0))
+        for name in ("work", "nothing", "work")
+        for grid in (1, 2, 0, 3)
+        for line, stream in enumerate([1, 2, own, own], 11)
+    ]
+    grids = [call.arguments["gridDimX"] for call in done.launches()[::4]]
+    assert grids == [1, 2, 0, 3] * 3
+
+
+def test_a_hook_that_is_added_later_sees_a_known_lines_launches(with_cupti):
+    text = """
+import contextlib, cupatch
+seen = []
+note = cupatch.hook("cuLaunchKernel")(lambda call: seen.append(step))
+for step in range(6):
+    with cupatch.hooked(note) if step in (3, 4) else contextlib.nullcontext():
+        framework.work(step)
+print(seen)
+"""
+    done = with_cupti(text)
+    assert (done.stdout, times(done)) == ("[3, 4]\n", [0, 1, 2, 3, 4, 5])
+
+
 def test_a_busy_program_that_is_killed_keeps_the_records_of_full_buffers(with_cupti):
     text = """
 [framework.work(number % 3) for number in range(6000)]

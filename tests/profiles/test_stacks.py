@@ -86,6 +86,24 @@ train()
     assert all(call.thread != call.pid for call in launches)
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_helper_follows_a_thread_that_moves_on_without_a_driver_call(python, timing, profile):
+    text = """
+def train():
+    framework.backward_in_pool()
+for _ in range(20):
+    train()
+    train()
+    framework.range_push(b"last"), train(), framework.range_pop()
+"""
+    launches = profile(text, python=python, env=timing).launches()
+    assert [(places(call), call.ranges) for call in launches] == [
+        ([("<module>", line), ("train", 3)], ranges)
+        for line, ranges in [(5, ()), (6, ()), (7, ("last",))] * 20
+        for _ in range(3)
+    ]
+
+
 def test_threads_that_take_turns_at_known_lines_keep_their_helpers_and_ranges(timing, profile):
     text = """
 from concurrent.futures import ThreadPoolExecutor

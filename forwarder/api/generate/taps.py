@@ -22,6 +22,7 @@ def _typed(functions: Sequence[Function]) -> list[Function]:
 
 def source(functions: Sequence[Function]) -> str:
     lines = [
+        '#include "forwarder/library/launches.h"',
         '#include "forwarder/library/queries.h"',
         '#include "generated/call_arguments.h"',
         '#include "forwarder/trace/capture.h"',
@@ -49,13 +50,17 @@ def source(functions: Sequence[Function]) -> str:
             f"{kernel}, FUNCTION_{function.plain_name}"
         )
         short_entry = "NULL"
+        description = f"(struct tap_description){{{members}, NULL}}"
         if isinstance(function.row, FrequentQuery):
-            description = f"(struct tap_description){{{members}, NULL}}"
             call = f"tap_query(FUNCTION_{name}, &a, {description}, invoke_{name}, recorded)"
             room = f"QUERY_RECORD_BYTES({size}, {len(inputs) + len(outputs)})"
             local = f"    _Alignas(TRACE_WORD_BYTES) char recorded[{room}];"
             lines += [*_invoker(function), *_entry(function, "query", call, local)]
             short_entry = f"(void *)query_{name}"
+        elif launches and not outputs:
+            call = f"tap_launch(FUNCTION_{name}, &a, {description}, invoke_{name})"
+            lines += [*_invoker(function), "HOT", *_entry(function, "launch", call)]
+            short_entry = f"(void *)launch_{name}"
         rows.append(f"    [FUNCTION_{name}] = {{{members}, {short_entry}}},")
     table = ["const struct tap_description tap_table[DESCRIBED_FUNCTION_COUNT] = {", *rows, "};"]
     return "\n".join([*lines, *table, ""])

@@ -1,6 +1,7 @@
 #include "forwarder/trace/profile/call_sites.h"
 
 #include "common/after_fork.h"
+#include "common/clock.h"
 #include "common/util.h"
 #include "forwarder/trace/profile/native_frames.h"
 #include "forwarder/trace/profile/nodes.h"
@@ -8,11 +9,13 @@
 #include "forwarder/trace/profile/python_frames.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
 struct python_thread {
     pthread_t id;
+    clockid_t cpu_clock;
     uintptr_t state;
     const struct thread_ranges *ranges; /* may be NULL */
     bool has_started_work;
@@ -32,15 +35,25 @@ static struct {
 } sites = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_bool is_initialised;
+static atomic_bool has_exact_cpu_clocks;
 static __typeof__(cupatch_nvtx_thread) *_Atomic ranges_of_thread;
 /* Whether this thread has made a call with no Python frame. */
 static THREAD_LOCAL bool is_helper;
-/* As it was when this thread last put itself first, with work. Until the turn moves on, its calls
- * have nothing to note. */
+/* As it was when this thread last put itself first, with work; or, for a helper, when it last
+ * inherited frames. Until the turn moves on, its calls have nothing to note. */
 static THREAD_LOCAL struct noted_thread {
+    /* Zero if nothing is noted. */
     uint64_t turn;
     uintptr_t state;
     const struct thread_ranges *ranges;
+    /* The thread that a helper works for. Its frames are the same for as long as its CPU time is,
+     * and to ask for that takes far less than to read them. */
+    struct waiting_thread {
+        clockid_t cpu_clock;
+        uint32_t stack;
+        int64_t cpu_time;
+        const struct thread_ranges *ranges;
+    } waiting;
 } noted;
 
 static void reset_in_child(void)
@@ -50,11 +63,30 @@ static void reset_in_child(void)
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 
+/* Zero if the thread has ended. */
+static HOT int64_t cpu_time(clockid_t clock)
+{
+    int saved_errno = errno;
+    struct timespec time = {0};
+    syscall(SYS_clock_gettime, clock, &time);
+    errno = saved_errno;
+    return (time.tv_sec * SECOND) + time.tv_nsec;
+}
+
+/* Those of some sandboxes only tick every few milliseconds. */
+static bool cpu_clocks_are_exact(void)
+{
+    int64_t first = cpu_time(CLOCK_THREAD_CPUTIME_ID);
+    int64_t second = cpu_time(CLOCK_THREAD_CPUTIME_ID);
+    return first < second && second < cpu_time(CLOCK_THREAD_CPUTIME_ID);
+}
+
 /* Several threads may do this at once. If one waited for another, it might be holding the loader's
  * lock, which the other needs. */
 static void initialise(void)
 {
     python_frames_init();
+    has_exact_cpu_clocks = cpu_clocks_are_exact();
     const char *path = setting("NVTX_INJECTION64_PATH");
     void *library =
         path && same_text(base_name(path), NVTX_LIBRARY_NAME) ? dlopen(path, RTLD_NOW) : NULL;
@@ -97,8 +129,10 @@ static void note_python_thread(struct python_thread thread)
     if (thread.has_started_work || !sites.recent[0].has_started_work) {
         sites.recent[1] = sites.recent[0].id == thread.id ? sites.recent[1] : sites.recent[0];
         sites.recent[0] = thread;
-        noted = (struct noted_thread){++sites.turn, thread.has_started_work ? thread.state : 0,
-                                      thread.ranges};
+        sites.turn++;
+        noted = (struct noted_thread){.turn = thread.has_started_work ? sites.turn : 0,
+                                      .state = thread.state,
+                                      .ranges = thread.ranges};
     }
 }
 
@@ -120,16 +154,30 @@ static uint32_t inherited_node(const struct route *route, uintptr_t thread)
     return node;
 }
 
-static struct trace_context inherit(const struct route *route)
+static struct trace_context inherit(const struct route *route, const struct python_thread *helper)
 {
     SCOPED_LOCK(&sites.lock);
+    noted.turn = 0;
+    bool is_best_guess = true;
     for (size_t i = 0; i < ARRAY_LENGTH(sites.recent); i++) {
         const struct python_thread *thread = &sites.recent[i];
-        uint32_t node = thread->id == pthread_self() ? 0 : inherited_node(route, thread->state);
+        if (thread->id == helper->id || !thread->state) {
+            continue;
+        }
+        /* First, so that any change during the walk shows too. */
+        int64_t time = has_exact_cpu_clocks ? cpu_time(thread->cpu_clock) : 0;
+        uint32_t node = inherited_node(route, thread->state);
+        if (node && time && is_best_guess) {
+            noted = (struct noted_thread){sites.turn,
+                                          helper->state,
+                                          helper->ranges,
+                                          {thread->cpu_clock, node, time, thread->ranges}};
+        }
         if (node) {
             return (struct trace_context){node, ranges_node(route, 0, thread->ranges),
                                           CONTEXT_IS_INHERITED, 0};
         }
+        is_best_guess = false;
     }
     return (struct trace_context){0};
 }
@@ -149,17 +197,37 @@ static uint32_t own_stack_node(const struct route *route, uint32_t parent, uintp
     return node;
 }
 
-bool call_site_find_known(struct trace_context *context)
+/* Moves `node` on to that of the innermost range. False if that is new. */
+static inline bool find_known_range(uint32_t *node, const struct thread_ranges *ranges)
 {
-    if (!noted.state || noted.turn != sites.turn || is_helper ||
-        python_frames_thread() != noted.state) {
+    const struct open_range *range = ranges ? ranges->innermost : NULL;
+    if (UNLIKELY(range)) {
+        *node = node_find(node_key(ENTRY_RANGE, *node, (uintptr_t)range));
+        return *node != 0;
+    }
+    return true;
+}
+
+HOT bool call_site_find_known(struct trace_context *context)
+{
+    if (UNLIKELY(!noted.turn || noted.turn != sites.turn ||
+                 python_frames_thread() != noted.state)) {
         return false;
     }
-    const struct open_range *range = noted.ranges ? noted.ranges->innermost : NULL;
-    *context = (struct trace_context){
-        .stack = node_find(node_key(ENTRY_PYTHON_FRAME, 0, python_frames_hash(noted.state))),
-        .range = range ? node_find(node_key(ENTRY_RANGE, 0, (uintptr_t)range)) : 0};
-    return context->stack && (context->range || !range);
+    const struct waiting_thread *waiting = &noted.waiting;
+    *context = (struct trace_context){.stack = waiting->stack};
+    if (UNLIKELY(is_helper)) {
+        context->flags = CONTEXT_IS_INHERITED;
+        if (cpu_time(waiting->cpu_clock) != waiting->cpu_time ||
+            !find_known_range(&context->range, waiting->ranges)) {
+            return false;
+        }
+    }
+    uint64_t frames = python_frames_hash(noted.state);
+    if (frames) {
+        context->stack = node_find(node_key(ENTRY_PYTHON_FRAME, context->stack, frames));
+    }
+    return context->stack && find_known_range(&context->range, noted.ranges);
 }
 
 struct trace_context call_site_of_thread(const struct route *route, bool starts_work,
@@ -172,14 +240,17 @@ struct trace_context call_site_of_thread(const struct route *route, bool starts_
     if (!is_initialised) {
         initialise();
     }
-    struct python_thread own = {pthread_self(), python_frames_thread(),
-                                ranges_of_thread ? ranges_of_thread() : NULL, starts_work};
+    struct python_thread own = {.id = pthread_self(),
+                                .state = python_frames_thread(),
+                                .ranges = ranges_of_thread ? ranges_of_thread() : NULL,
+                                .has_started_work = starts_work};
+    pthread_getcpuclockid(own.id, &own.cpu_clock);
     struct python_stack python;
     python_frames_walk(own.state, NULL, &python);
     /* The first thread is no helper, though it has no frames once the script is over. */
     is_helper = is_helper || (python.count == 0 && python_frames_interpreter() &&
                               getpid() != syscall(SYS_gettid));
-    context = is_helper ? inherit(route) : (struct trace_context){0};
+    context = is_helper ? inherit(route, &own) : (struct trace_context){0};
 
     struct native_stack native;
     native.count = 0;

@@ -17,8 +17,8 @@
 struct trace_context call_site_of_thread(const struct route *route, bool starts_work,
                                          bool wants_native_frames);
 
-/* The same with no native frames, if the thread is the one that last gave the GPU work, and has
- * been here before. It takes no lock, needs little stack, and leaves errno alone. */
+/* The same with no native frames, if the thread has been here before, and is the one that last gave
+ * the GPU work or a helper of it. It takes no lock, needs little stack, and leaves errno alone. */
 bool call_site_find_known(struct trace_context *context);
 
 #endif

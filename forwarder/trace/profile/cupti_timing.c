@@ -3,6 +3,7 @@
 #include "common/after_fork.h"
 #include "common/buffer.h"
 #include "common/clock.h"
+#include "common/quick_clock.h"
 #include "forwarder/core/backend.h"
 #include "forwarder/cupti/gpu_activity.h"
 #include "forwarder/trace/profile/unseen_calls.h"
@@ -30,8 +31,8 @@ enum stage { UNTRIED, STARTING, ON, OFF };
 
 static struct {
     _Atomic enum stage stage;
-    bool is_remote;
-    __typeof__(cupatchLabelWork) *label;
+    /* NULL with the local driver. */
+    __typeof__(cupatchLabelWork) *label_in_worker;
     __typeof__(cupatchTakeTimes) *take;
     atomic_uint uncollected_calls;
     atomic_bool has_unfinished_work;
@@ -209,9 +210,8 @@ static void start(const struct route *route)
     const struct backend *worker = backend_of(route);
     __typeof__(cupatchStartTiming) *start_activity =
         worker ? worker->entries[FUNCTION_cupatchStartTiming] : (void *)gpu_activity_start;
-    timing.label = worker ? worker->entries[FUNCTION_cupatchLabelWork] : (void *)gpu_activity_label;
+    timing.label_in_worker = worker ? worker->entries[FUNCTION_cupatchLabelWork] : NULL;
     timing.take = worker ? worker->entries[FUNCTION_cupatchTakeTimes] : (void *)gpu_activity_take;
-    timing.is_remote = worker != NULL;
     timing.request_size = MIN_REQUEST_BYTES;
     buffer_init(&timing.received);
     gpu_activity_watch_deliveries(write_delivered);
@@ -230,9 +230,9 @@ static void start(const struct route *route)
     }
 }
 
-bool cupti_timing_is_running(void)
+HOT bool cupti_timing_is_running(void)
 {
-    return timing.stage == ON && (timing.is_remote || !gpu_activity_has_stopped());
+    return timing.stage == ON && (UNLIKELY(timing.label_in_worker) || !gpu_activity_has_stopped());
 }
 
 bool cupti_timing_is_on(const struct route *route)
@@ -248,19 +248,27 @@ bool cupti_timing_is_on(const struct route *route)
     return timing.stage == ON;
 }
 
-void cupti_timing_begin(int64_t call_start, CUstream stream)
+HOT int64_t cupti_timing_begin(CUstream stream)
 {
-    thread_id = thread_id ? thread_id : (uint32_t)syscall(SYS_gettid);
-    timing.label(thread_id, (uint64_t)call_start, (uintptr_t)stream);
+    if (UNLIKELY(!thread_id)) {
+        thread_id = (uint32_t)syscall(SYS_gettid);
+    }
+    int64_t call_start = quick_clock_ns();
+    if (UNLIKELY(timing.label_in_worker)) {
+        timing.label_in_worker(thread_id, (uint64_t)call_start, (uintptr_t)stream);
+    } else {
+        gpu_activity_label(thread_id, (uint64_t)call_start, (uintptr_t)stream);
+    }
+    return call_start;
 }
 
-bool cupti_timing_end(void)
+HOT bool cupti_timing_end(void)
 {
     /* It would cost another message in a worker, where the next work has a label of its own. */
-    if (!timing.is_remote) {
-        timing.label(0, 0, 0);
+    if (!timing.label_in_worker) {
+        gpu_activity_label(0, 0, 0);
     }
-    if (!timing.has_unfinished_work) {
+    if (UNLIKELY(!timing.has_unfinished_work)) {
         timing.has_unfinished_work = true;
     }
     /* Threads may lose each other's counts, which only puts the collection off. */

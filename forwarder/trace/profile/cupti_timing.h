@@ -18,9 +18,9 @@ bool cupti_timing_is_on(const struct route *route);
 /* The same, but it changes nothing, and so is false until that function has been called. */
 bool cupti_timing_is_running(void);
 
-/* Around a call that starts work. The second returns whether it is time to collect, though the
- * program has not waited. */
-void cupti_timing_begin(int64_t call_start, CUstream stream);
+/* Around a call that starts work. The first returns the start for the call's record; the second,
+ * whether it is time to collect, though the program has not waited. */
+int64_t cupti_timing_begin(CUstream stream);
 bool cupti_timing_end(void);
 
 /* After a wait. It writes the spans that are over, unless it has done so lately. */

@@ -32,7 +32,7 @@ static void reset_in_child(void)
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
 
-uint32_t node_find(uint64_t key)
+HOT uint32_t node_find(uint64_t key)
 {
     const struct table *table = nodes.table;
     for (size_t i = key; table; i++) {

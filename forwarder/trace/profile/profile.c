@@ -2,13 +2,11 @@
 
 #include "common/caller_state.h"
 #include "common/quick_clock.h"
-#include "forwarder/api/default_stream.h"
 #include "forwarder/api/facts.h"
 #include "forwarder/codec/calls.h"
 #include "forwarder/core/backend.h"
 #include "forwarder/core/signal_handlers.h"
 #include "forwarder/core/thread_stack.h"
-#include "forwarder/trace/capture.h"
 #include "forwarder/trace/kernel_names.h"
 #include "forwarder/trace/profile/call_sites.h"
 #include "forwarder/trace/profile/cupti_timing.h"
@@ -104,15 +102,6 @@ static __attribute__((noinline)) void run_guarded(stack_work *work, const struct
     mark_for_handlers(&is_in_profiler, false);
 }
 
-static CUstream stream_of(uint32_t function, const void *arguments)
-{
-    const struct function_facts *facts = &function_facts[function];
-    const CUlaunchConfig *config = (void *)argument_value(facts->launch_config, arguments);
-    CUstream stream =
-        config ? PEEK(config).hStream : (CUstream)argument_value(facts->stream, arguments);
-    return stream_or_default(function, stream);
-}
-
 static int finish_timing(const void *route, void *call)
 {
     (void)route, (void)call;
@@ -156,41 +145,16 @@ static bool all_work_is_labelled(void)
     return !may_have_captured && cupti_timing_is_running();
 }
 
-static void begin_labelled_work(struct profiled_call *call)
-{
-    call->context.flags |= CONTEXT_STARTS_WORK;
-    call->is_labelled = true;
-    call->start = quick_clock_ns();
-    cupti_timing_begin(call->start, call->stream);
-}
-
 static int before_call(const void *subject, void *argument)
 {
     const struct route *route = subject;
     struct profiled_call *call = argument;
     bool is_work = traits[route->function] & STARTS_WORK;
     call->context = call_site_of_thread(route, is_work, wants_native_frames);
-    if (is_work && (all_work_is_labelled() || ask_how_to_time(route, call))) {
-        begin_labelled_work(call);
-    } else {
-        call->start = quick_clock_ns();
-    }
+    call->is_labelled = is_work && (all_work_is_labelled() || ask_how_to_time(route, call));
+    call->context.flags |= call->is_labelled ? CONTEXT_STARTS_WORK : 0;
+    call->start = call->is_labelled ? cupti_timing_begin(call->stream) : quick_clock_ns();
     return 0;
-}
-
-/* Nearly all of a framework's launches take this way, which needs no guard. */
-static bool begin_known_work(const struct route *route, struct profiled_call *call)
-{
-    CUfunction kernel = tap_kernel_of(route->function, call->arguments);
-    if (kernel) {
-        kernel_name_prefetch(kernel);
-    }
-    if (wants_native_frames || backend_of(route) || !all_work_is_labelled() ||
-        !call_site_find_known(&call->context)) {
-        return false;
-    }
-    begin_labelled_work(call);
-    return true;
 }
 
 static int after_call(const void *subject, void *argument)
@@ -235,10 +199,10 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
     }
     struct profiled_call call = {.arguments = arguments};
     bool is_work = traits[route->function] & STARTS_WORK;
-    call.stream = is_work ? stream_of(route->function, arguments) : NULL;
+    call.stream = is_work ? profile_stream_of(route->function, arguments) : NULL;
     if (!is_in_context) {
         call.start = quick_clock_ns();
-    } else if (!is_work || !begin_known_work(route, &call)) {
+    } else {
         run_guarded(before_call, route, &call);
     }
     uint32_t earlier_round_trips = backend_round_trips;
@@ -256,4 +220,34 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
         run_guarded(after_call, route, &call);
     }
     return call.result;
+}
+
+HOT bool profile_find_launch(CUfunction kernel, struct known_launch *known)
+{
+    known->kernel_name = kernel_name_if_written(kernel);
+    if (UNLIKELY(!known->kernel_name || wants_native_frames || is_interrupted() ||
+                 !all_work_is_labelled() || !call_site_find_known(&known->context))) {
+        return false;
+    }
+    known->context.flags |= CONTEXT_STARTS_WORK;
+    return true;
+}
+
+HOT int64_t profile_begin_launch(CUstream stream)
+{
+    return cupti_timing_begin(stream);
+}
+
+static int collect_times(const void *route, void *call)
+{
+    (void)route, (void)call;
+    cupti_timing_collect();
+    return 0;
+}
+
+HOT void profile_end_launch(void)
+{
+    if (UNLIKELY(cupti_timing_end())) {
+        run_guarded(collect_times, NULL, NULL);
+    }
 }

@@ -15,7 +15,11 @@
 #ifndef CUPATCH_PROFILE_H
 #define CUPATCH_PROFILE_H
 
+#include "forwarder/api/default_stream.h"
+#include "forwarder/api/facts.h"
 #include "forwarder/core/tap.h"
+#include "forwarder/trace/capture.h"
+#include "forwarder/trace/profile_format.h"
 
 extern bool profile_is_on;
 
@@ -31,5 +35,29 @@ void profile_leave_out_context_queries(void);
 
 /* In the place of trace_call. */
 CUresult profile_call(const struct route *route, void *arguments, next_tap *next);
+
+/* Of a call that starts work. */
+static inline __attribute__((always_inline)) CUstream profile_stream_of(uint32_t function,
+                                                                        const void *arguments)
+{
+    const struct function_facts *facts = &function_facts[function];
+    const CUlaunchConfig *config = (void *)argument_value(facts->launch_config, arguments);
+    CUstream stream =
+        config ? PEEK(config).hStream : (CUstream)argument_value(facts->stream, arguments);
+    return stream_or_default(function, stream);
+}
+
+/* What a launch's record has before its arguments. */
+struct known_launch {
+    uint64_t kernel_name;
+    struct trace_context context;
+};
+
+/* The rest is for library/launches.h, and the local driver. If this is false, the launch needs
+ * profile_call. */
+bool profile_find_launch(CUfunction kernel, struct known_launch *known);
+/* Around the driver's call. The first returns the record's start. */
+int64_t profile_begin_launch(CUstream stream);
+void profile_end_launch(void);
 
 #endif

@@ -55,7 +55,7 @@ enum {
 };
 
 enum { MAX_CHARACTERS = 4096, MAX_LINE_TABLE_BYTES = 1 << 24, HASHED_WORDS = 8 };
-enum { MAX_TRAIL_GAP = 432, PREFETCHED_FRAMES = 64 };
+enum { MAX_TRAIL_GAP = 432, PREFETCH_STEPS = 8 };
 /* Of a walk, since frames that have gone may form a cycle. */
 enum { MAX_STEPS = 2 * MAX_PYTHON_FRAMES };
 
@@ -67,7 +67,7 @@ static struct {
 } python;
 
 /* Of the frames that were last hashed, on any thread. They are only hints. */
-static const char *_Atomic last_places[PREFETCHED_FRAMES];
+static const char *_Atomic last_places[MAX_STEPS + PREFETCH_STEPS];
 
 void python_frames_init(void)
 {
@@ -96,7 +96,7 @@ uintptr_t python_frames_interpreter(void)
     return python.layout ? python.code_type : 0;
 }
 
-uintptr_t python_frames_thread(void)
+HOT uintptr_t python_frames_thread(void)
 {
     /* As it shuts down, Python frees the frames of threads that are still running. */
     return python.layout && python.is_initialized() ? (uintptr_t)python.this_thread() : 0;
@@ -386,60 +386,58 @@ static uint32_t frame_node(const struct route *route, uint32_t parent, bool is_o
     return node_add(route, key, content);
 }
 
-/* Each frame leads to the next, and the program has pushed them all out of the nearest cache. They
- * mostly lie where the last stack's did, so those places are fetched side by side. */
-static void prefetch_last_places(size_t owner_offset)
+/* Each frame leads to the next, and the program has pushed the outer ones out of the nearest cache.
+ * They mostly lie where the last stack's did, so those places are fetched ahead. */
+static void prefetch_beyond(size_t step, const char *frame, size_t owner_offset)
 {
-    for (size_t i = 0; i < PREFETCHED_FRAMES; i++) {
-        const char *frame = atomic_load_explicit(&last_places[i], memory_order_relaxed);
-        if (!frame) {
-            break;
+    const char *later =
+        atomic_load_explicit(&last_places[step + PREFETCH_STEPS], memory_order_relaxed);
+    __builtin_prefetch(later);
+    __builtin_prefetch(later + owner_offset);
+    atomic_store_explicit(&last_places[step], frame, memory_order_relaxed);
+}
+
+static __attribute__((noinline, cold)) uint64_t hash_unnumbered_code(const char *head)
+{
+    const struct layout *layout = python.layout;
+    uint64_t hash = 0;
+    for (size_t step = 0; head && step < MAX_STEPS; step++) {
+        prefetch_beyond(step, head, layout->owner);
+        struct python_frame frame = frame_in(head, layout);
+        if (head[layout->owner] < FIRST_INTERNAL_OWNER &&
+            fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
+            hash = hash_add(hash, identity_of(true, (const char *)frame.code, frame));
         }
-        __builtin_prefetch(frame);
-        __builtin_prefetch(frame + owner_offset);
+        head = (const char *)word_at(head, layout->previous);
     }
+    return hash;
 }
 
-static void note_place(size_t step, const char *frame)
+HOT uint64_t python_frames_hash(uintptr_t thread)
 {
-    if (step < PREFETCHED_FRAMES) {
-        atomic_store_explicit(&last_places[step], frame, memory_order_relaxed);
-    }
-}
-
-static __attribute__((noinline)) uint64_t add_unnumbered_code(uint64_t hash,
-                                                              struct python_frame frame)
-{
-    return fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type
-               ? hash_add(hash, identity_of(true, (const char *)frame.code, frame))
-               : hash;
-}
-
-uint64_t python_frames_hash(uintptr_t thread)
-{
-    if (!thread) {
+    if (UNLIKELY(!thread)) {
         return 0;
     }
     const struct layout layout = *python.layout;
-    prefetch_last_places(layout.owner);
-    uintptr_t top = fetch_word(true, thread, layout.current_frame);
+    uintptr_t top = word_at((const char *)thread, layout.current_frame);
     const char *head =
         (const char *)(layout.in_c_frame < 0 ? top
                                              : fetch_word(true, top, (size_t)layout.in_c_frame));
-    uint64_t hash = 0;
-    size_t step = 0;
-    for (; head && step < MAX_STEPS; head = (const char *)word_at(head, layout.previous)) {
-        note_place(step++, head);
-        if (head[layout.owner] < FIRST_INTERNAL_OWNER) {
-            struct python_frame frame = frame_in(head, &layout);
-            /* The instruction's address implies the code's. */
-            hash = layout.numbers_its_code
-                       ? hash_add_pair(hash, frame.instruction,
-                                       fetch_word(true, frame.code, CODE_COUNTS))
-                       : add_unnumbered_code(hash, frame);
-        }
+    if (!layout.numbers_its_code) {
+        return hash_unnumbered_code(head);
     }
-    note_place(step, NULL);
+    static const char no_code[CODE_COUNTS + sizeof(uintptr_t)];
+    uint64_t hash = 0;
+    for (size_t step = 0; head && step < MAX_STEPS; step++) {
+        prefetch_beyond(step, head, layout.owner);
+        struct python_frame frame = frame_in(head, &layout);
+        /* With masks, since no processor predicts which frames are internal. */
+        uintptr_t is_real = -(uintptr_t)(head[layout.owner] < FIRST_INTERNAL_OWNER);
+        const char *code = (const char *)((frame.code & is_real) | ((uintptr_t)no_code & ~is_real));
+        /* The instruction's address implies the code's. */
+        hash = hash_add_pair(hash, frame.instruction & is_real, word_at(code, CODE_COUNTS));
+        head = (const char *)word_at(head, layout.previous);
+    }
     return hash;
 }
 

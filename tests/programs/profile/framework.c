@@ -63,6 +63,33 @@ void backward(int microseconds, void (*hook)(void))
     pthread_join(helper, NULL);
 }
 
+static pthread_barrier_t barrier;
+
+static void *run_jobs(void *unused)
+{
+    cuCtxSetCurrent(context);
+    for (;;) {
+        pthread_barrier_wait(&barrier);
+        for (int i = 0; i < 3; i++) {
+            work(1);
+        }
+        pthread_barrier_wait(&barrier);
+    }
+    return unused;
+}
+
+/* Three launches from a helper that stays, as PyTorch's does. */
+void backward_in_pool(void)
+{
+    static pthread_t helper;
+    if (!helper) {
+        pthread_barrier_init(&barrier, NULL, 2);
+        pthread_create(&helper, NULL, run_jobs, NULL);
+    }
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+}
+
 void item(void)
 {
     int value;
