@@ -37,6 +37,8 @@ static struct {
     atomic_uint uncollected_calls;
     atomic_bool has_unfinished_work;
     _Atomic int64_t next_collection;
+    /* Whether CUPTI has handed a full buffer over since a collection was last due. */
+    atomic_bool has_had_delivery;
     /* For the rest. */
     pthread_mutex_t lock;
     /* Add it to a time of CUPTI's. */
@@ -156,7 +158,7 @@ static void write_delivered(void)
         write_received(taken.lost);
         size = smaller(taken.size_left, MAX_REQUEST_BYTES);
     }
-    timing.next_collection = within(timing.next_collection, now_ns() + MIN_PAUSE, INT64_MAX);
+    timing.has_had_delivery = true;
     pthread_mutex_unlock(&timing.lock);
 }
 
@@ -277,10 +279,20 @@ HOT bool cupti_timing_end(void)
     return calls >= MAX_UNCOLLECTED_CALLS;
 }
 
+/* A program that fills buffers will soon fill the next, even if it has just had a rest. */
+static bool is_time_to_collect(void)
+{
+    int64_t now = now_ns();
+    if (now >= timing.next_collection && atomic_exchange(&timing.has_had_delivery, false)) {
+        timing.next_collection = now + MIN_PAUSE;
+    }
+    return now >= timing.next_collection;
+}
+
 void cupti_timing_collect(void)
 {
     if (timing.stage == ON && timing.has_unfinished_work &&
-        (timing.uncollected_calls >= MAX_UNCOLLECTED_CALLS || now_ns() >= timing.next_collection)) {
+        (timing.uncollected_calls >= MAX_UNCOLLECTED_CALLS || is_time_to_collect())) {
         collect(TAKE_FINISHED);
     }
 }
