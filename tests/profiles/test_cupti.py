@@ -132,6 +132,16 @@ os.kill(os.getpid(), 9)
     assert found == ([0, 1000, 2000] * 2000)[:kept] + [None] * (6000 - kept)
 
 
+def test_the_rest_is_collected_once_buffers_have_stopped_filling(with_cupti):
+    text = """
+import time
+[framework.work(1) for _ in range(3000)]
+cuda.cuCtxSynchronize(), time.sleep(0.1), cuda.cuCtxSynchronize()
+os.kill(os.getpid(), 9)
+"""
+    assert times(with_cupti(text, status=-signal.SIGKILL)) == [1] * 3000
+
+
 def test_a_program_that_never_waits_loses_no_record(with_cupti):
     report = with_cupti("\n[framework.work(1) for _ in range(140_000)]").report()
     assert report["kernels"] == [{"name": "work", "launches": 140_001, "gpu_ns": 140_000_000}]

@@ -87,7 +87,12 @@ train()
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_a_helper_follows_a_thread_that_moves_on_without_a_driver_call(python, timing, profile):
+@pytest.mark.parametrize("clocks", ["exact", "coarse"])
+def test_a_helper_follows_a_thread_that_moves_on_without_a_driver_call(
+    python, clocks, timing, profile, program
+):
+    if clocks == "coarse":
+        timing["LD_PRELOAD"] = program("profile/coarse_clocks.c", "-shared", "-fPIC")
     text = """
 def train():
     framework.backward_in_pool()

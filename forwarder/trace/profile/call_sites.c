@@ -1,7 +1,7 @@
 #include "forwarder/trace/profile/call_sites.h"
 
 #include "common/after_fork.h"
-#include "common/clock.h"
+#include "common/cpu_clock.h"
 #include "common/util.h"
 #include "forwarder/trace/profile/native_frames.h"
 #include "forwarder/trace/profile/nodes.h"
@@ -9,7 +9,6 @@
 #include "forwarder/trace/profile/python_frames.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 
@@ -62,24 +61,6 @@ static void reset_in_child(void)
     noted = (struct noted_thread){0};
 }
 AFTER_FORK_IN_CHILD(reset_in_child);
-
-/* Zero if the thread has ended. */
-static HOT int64_t cpu_time(clockid_t clock)
-{
-    int saved_errno = errno;
-    struct timespec time = {0};
-    syscall(SYS_clock_gettime, clock, &time);
-    errno = saved_errno;
-    return (time.tv_sec * SECOND) + time.tv_nsec;
-}
-
-/* Those of some sandboxes only tick every few milliseconds. */
-static bool cpu_clocks_are_exact(void)
-{
-    int64_t first = cpu_time(CLOCK_THREAD_CPUTIME_ID);
-    int64_t second = cpu_time(CLOCK_THREAD_CPUTIME_ID);
-    return first < second && second < cpu_time(CLOCK_THREAD_CPUTIME_ID);
-}
 
 /* Several threads may do this at once. If one waited for another, it might be holding the loader's
  * lock, which the other needs. */
@@ -165,7 +146,7 @@ static struct trace_context inherit(const struct route *route, const struct pyth
             continue;
         }
         /* First, so that any change during the walk shows too. */
-        int64_t time = has_exact_cpu_clocks ? cpu_time(thread->cpu_clock) : 0;
+        int64_t time = has_exact_cpu_clocks ? cpu_clock_ns(thread->cpu_clock) : 0;
         uint32_t node = inherited_node(route, thread->state);
         if (node && time && is_best_guess) {
             noted = (struct noted_thread){sites.turn,
@@ -218,7 +199,7 @@ HOT bool call_site_find_known(struct trace_context *context)
     *context = (struct trace_context){.stack = waiting->stack};
     if (UNLIKELY(is_helper)) {
         context->flags = CONTEXT_IS_INHERITED;
-        if (cpu_time(waiting->cpu_clock) != waiting->cpu_time ||
+        if (cpu_clock_ns(waiting->cpu_clock) != waiting->cpu_time ||
             !find_known_range(&context->range, waiting->ranges)) {
             return false;
         }

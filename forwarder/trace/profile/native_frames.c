@@ -88,7 +88,7 @@ static void find_build_id(const char *notes, const Elf64_Phdr *part, char *hexad
 static uint32_t library_node(const struct route *route, const struct library *library)
 {
     const struct dl_phdr_info *info = &library->info;
-    uint64_t key = node_key(ENTRY_LIBRARY, 0, hash_add(info->dlpi_subs, library->start));
+    uint64_t key = node_key(ENTRY_LIBRARY, 0, node_hash_add(info->dlpi_subs, library->start));
     uint32_t known = node_find(key);
     if (known) {
         return known;
@@ -126,7 +126,7 @@ uint32_t native_frames_node(const struct route *route, uint32_t parent,
         /* The return address itself may belong to the next line. */
         uintptr_t address = (uintptr_t)stack->frames[i] - 1;
         uint64_t key =
-            node_key(ENTRY_NATIVE_FRAME, parent, hash_add(stack->unloads << 48, address));
+            node_key(ENTRY_NATIVE_FRAME, parent, node_hash_add(stack->unloads << 48, address));
         uint32_t known = node_find(key);
         parent = known ? known : add_frame(route, key, parent, address);
     }

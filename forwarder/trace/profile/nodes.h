@@ -12,7 +12,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-static inline uint64_t hash_add(uint64_t hash, uint64_t word)
+/* It does half the work of common/hash.h, since each launch takes many. */
+static inline uint64_t node_hash_add(uint64_t hash, uint64_t word)
 {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
     hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93U;
@@ -20,7 +21,7 @@ static inline uint64_t hash_add(uint64_t hash, uint64_t word)
 }
 
 /* Two words for one multiplication, whose halves are folded together. */
-static inline uint64_t hash_add_pair(uint64_t hash, uint64_t first, uint64_t second)
+static inline uint64_t node_hash_add_pair(uint64_t hash, uint64_t first, uint64_t second)
 {
     __uint128_t product =
         (__uint128_t)(hash ^ first ^ 0x9e3779b97f4a7c15U) * (second ^ 0xd6e8feb86659fd93U);
@@ -29,7 +30,7 @@ static inline uint64_t hash_add_pair(uint64_t hash, uint64_t first, uint64_t sec
 
 static inline uint64_t node_key(enum profile_entry_kind kind, uint32_t parent, uint64_t identity)
 {
-    return hash_add(hash_add(0, (uint64_t)kind << 32 | parent), identity);
+    return node_hash_add(node_hash_add(0, (uint64_t)kind << 32 | parent), identity);
 }
 
 /* Zero if it is new. */

@@ -344,12 +344,12 @@ static uint64_t identity_of(bool is_own, const char *code, struct python_frame f
     const struct layout *layout = python.layout;
     const size_t fields[] = {OBJECT_SIZE, layout->first_line, CODE_COUNTS, CODE_QUALIFIED_NAME,
                              CODE_LINE_TABLE};
-    uint64_t hash = hash_add(hash_add(0, frame.code), frame.instruction);
+    uint64_t hash = node_hash_add(node_hash_add(0, frame.code), frame.instruction);
     if (layout->numbers_its_code) {
-        return hash_add(hash, word_at(code, CODE_COUNTS));
+        return node_hash_add(hash, word_at(code, CODE_COUNTS));
     }
     for (size_t i = 0; i < ARRAY_LENGTH(fields); i++) {
-        hash = hash_add(hash, word_at(code, fields[i]));
+        hash = node_hash_add(hash, word_at(code, fields[i]));
     }
     struct string file = string_at(is_own, word_at(code, CODE_FILE));
     uint64_t ending[HASHED_WORDS] = {0};
@@ -357,7 +357,7 @@ static uint64_t identity_of(bool is_own, const char *code, struct python_frame f
     size_t size = smaller(whole, sizeof(ending));
     fetch(is_own, ending, file.data + whole - size, size);
     for (size_t i = 0; i < HASHED_WORDS; i++) {
-        hash = hash_add(hash, ending[i]);
+        hash = node_hash_add(hash, ending[i]);
     }
     return hash;
 }
@@ -397,7 +397,7 @@ static void prefetch_beyond(size_t step, const char *frame, size_t owner_offset)
     atomic_store_explicit(&last_places[step], frame, memory_order_relaxed);
 }
 
-static __attribute__((noinline, cold)) uint64_t hash_unnumbered_code(const char *head)
+static __attribute__((noinline)) uint64_t hash_unnumbered_code(const char *head)
 {
     const struct layout *layout = python.layout;
     uint64_t hash = 0;
@@ -406,7 +406,7 @@ static __attribute__((noinline, cold)) uint64_t hash_unnumbered_code(const char 
         struct python_frame frame = frame_in(head, layout);
         if (head[layout->owner] < FIRST_INTERNAL_OWNER &&
             fetch_word(true, frame.code, OBJECT_TYPE) == python.code_type) {
-            hash = hash_add(hash, identity_of(true, (const char *)frame.code, frame));
+            hash = node_hash_add(hash, identity_of(true, (const char *)frame.code, frame));
         }
         head = (const char *)word_at(head, layout->previous);
     }
@@ -435,7 +435,7 @@ HOT uint64_t python_frames_hash(uintptr_t thread)
         uintptr_t is_real = -(uintptr_t)(head[layout.owner] < FIRST_INTERNAL_OWNER);
         const char *code = (const char *)((frame.code & is_real) | ((uintptr_t)no_code & ~is_real));
         /* The instruction's address implies the code's. */
-        hash = hash_add_pair(hash, frame.instruction & is_real, word_at(code, CODE_COUNTS));
+        hash = node_hash_add_pair(hash, frame.instruction & is_real, word_at(code, CODE_COUNTS));
         head = (const char *)word_at(head, layout.previous);
     }
     return hash;
