@@ -14,7 +14,7 @@ tap_launch(uint16_t function, void *arguments, struct tap_description descriptio
            CUresult (*invoke)(void *code, const void *arguments))
 {
     const struct route *route = tap_route_of(function);
-    CUfunction kernel = *(CUfunction *)((char *)arguments + description.kernel_offset);
+    CUfunction kernel = tap_kernel_of(function, arguments);
     struct known_launch known;
     size_t room = sizeof(struct trace_record) + sizeof(known) + description.arguments_size +
                   ((size_t)description.captures * MAX_CAPTURE_BYTES);

@@ -23,7 +23,7 @@ struct cursor {
     struct chunk chunk;
 };
 
-/* For the inline functions below, and library/queries.h. */
+/* For the inline functions below, and the fast paths in library/. */
 extern atomic_uint writer_current_generation;
 extern THREAD_LOCAL struct cursor writer_cursor;
 struct trace_record *writer_reserve_slowly(const struct route *route, size_t size);
@@ -64,8 +64,9 @@ static inline bool writer_has_room(const struct cursor *cursor, size_t size)
            size <= (size_t)(cursor->chunk.end - cursor->chunk.next);
 }
 
-/* For a query: reserves the start of the chunk's room, if it has enough. The cursor stays
- * marked until writer_end_reserved, so any call that comes meanwhile gets another. */
+/* For a fast path: reserves the start of the chunk's room, if it has enough. The cursor stays
+ * marked until writer_begin or writer_end_reserved, so any call that comes meanwhile gets another.
+ */
 static inline bool writer_try_to_reserve(size_t size)
 {
     if (writer_is_interrupted()) {

@@ -75,13 +75,23 @@ static void initialise(void)
     is_initialised = true;
 }
 
+static uint64_t range_key(uint32_t root, const struct open_range *range)
+{
+    return node_key(ENTRY_RANGE, root, (uintptr_t)range);
+}
+
+static uint64_t stack_key(uint32_t parent, uint64_t frames_hash)
+{
+    return node_key(ENTRY_PYTHON_FRAME, parent, frames_hash);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): at most MAX_OPEN_RANGES deep */
 static uint32_t range_node(const struct route *route, uint32_t root, const struct open_range *range)
 {
     if (!range) {
         return root;
     }
-    uint64_t key = node_key(ENTRY_RANGE, root, (uintptr_t)range);
+    uint64_t key = range_key(root, range);
     uint32_t known = node_find(key);
     if (known) {
         return known;
@@ -169,7 +179,7 @@ static uint32_t own_stack_node(const struct route *route, uint32_t parent, uintp
     if (stack->count == 0) {
         return parent;
     }
-    uint64_t key = node_key(ENTRY_PYTHON_FRAME, parent, python_frames_hash(thread));
+    uint64_t key = stack_key(parent, python_frames_hash(thread));
     uint32_t node = node_find(key);
     if (!node) {
         node = python_frames_node(route, parent, stack);
@@ -183,7 +193,7 @@ static inline bool find_known_range(uint32_t *node, const struct thread_ranges *
 {
     const struct open_range *range = ranges ? ranges->innermost : NULL;
     if (UNLIKELY(range)) {
-        *node = node_find(node_key(ENTRY_RANGE, *node, (uintptr_t)range));
+        *node = node_find(range_key(*node, range));
         return *node != 0;
     }
     return true;
@@ -206,7 +216,7 @@ HOT bool call_site_find_known(struct trace_context *context)
     }
     uint64_t frames = python_frames_hash(noted.state);
     if (frames) {
-        context->stack = node_find(node_key(ENTRY_PYTHON_FRAME, context->stack, frames));
+        context->stack = node_find(stack_key(context->stack, frames));
     }
     return context->stack && find_known_range(&context->range, noted.ranges);
 }

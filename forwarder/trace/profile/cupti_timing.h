@@ -23,7 +23,8 @@ bool cupti_timing_is_running(void);
 int64_t cupti_timing_begin(CUstream stream);
 bool cupti_timing_end(void);
 
-/* After a wait. It writes the spans that are over, unless it has done so lately. */
+/* After a wait, or when cupti_timing_end says so. It writes the spans that are over; after a wait,
+ * only if neither it nor CUPTI has done so lately. */
 void cupti_timing_collect(void);
 /* Before a context or the process ends. Gives all work a moment to finish. */
 void cupti_timing_finish(void);

@@ -151,6 +151,7 @@ static int before_call(const void *subject, void *argument)
     struct profiled_call *call = argument;
     bool is_work = traits[route->function] & STARTS_WORK;
     call->context = call_site_of_thread(route, is_work, wants_native_frames);
+    call->stream = is_work ? profile_stream_of(route->function, call->arguments) : NULL;
     call->is_labelled = is_work && (all_work_is_labelled() || ask_how_to_time(route, call));
     call->context.flags |= call->is_labelled ? CONTEXT_STARTS_WORK : 0;
     call->start = call->is_labelled ? cupti_timing_begin(call->stream) : quick_clock_ns();
@@ -198,12 +199,10 @@ CUresult profile_call(const struct route *route, void *arguments, next_tap *next
         return trace_call(route, arguments, next);
     }
     struct profiled_call call = {.arguments = arguments};
-    bool is_work = traits[route->function] & STARTS_WORK;
-    call.stream = is_work ? profile_stream_of(route->function, arguments) : NULL;
-    if (!is_in_context) {
-        call.start = quick_clock_ns();
-    } else {
+    if (is_in_context) {
         run_guarded(before_call, route, &call);
+    } else {
+        call.start = quick_clock_ns();
     }
     uint32_t earlier_round_trips = backend_round_trips;
     call.result = trace_call_in_context(route, arguments, next,
